@@ -1,0 +1,1 @@
+"""Benchmarks and experiments. Each script takes a folder of public data as an argument."""
