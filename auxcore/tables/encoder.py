@@ -1,0 +1,305 @@
+"""`TableEncoder`: from a raw table to a numeric matrix, and from that matrix to the network's inputs."""
+
+from __future__ import annotations
+
+import reprlib
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict
+from functools import cached_property
+from numbers import Integral
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from auxcore.columns import ColumnTransform
+from auxcore.tables.cells import Matcher
+from auxcore.tables.inputs import Options, dense_inputs, sparse_inputs
+from auxcore.tables.kinds import Column, NumberColumn, fit_column
+from auxcore.tables.scaling import SortedColumns, needs_float64
+from auxcore.tables.sources import NUMERIC_KINDS, Rows, Table, open_table, row_indices
+
+SAMPLE_CELLS = 2**20
+MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS = 512, 2**15
+BLOCK_CELLS = 2**21  # Tables are encoded in blocks of rows, so that temporary arrays stay small.
+_COLUMN_CLASSES = {column_class.kind: column_class for column_class in get_args(Column)}
+_FIELD_TYPES: dict[str, Any] = {"name": str, "was_empty": bool, "levels": list, "pooled": list, "features": list}
+
+
+def _sample_rows(rows: NDArray[np.intp], cells_per_row: float) -> NDArray[np.intp]:
+    size = int(np.clip(SAMPLE_CELLS / max(cells_per_row, 1), MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS))
+    if len(rows) <= size:
+        return rows
+    return rows[np.sort(np.random.default_rng(0).choice(len(rows), size, replace=False))]
+
+
+def _sparse_sample(X: Any, rows: NDArray[np.intp]) -> Any:
+    # SciPy trusts these arrays, and fitting comes before the engine's own check.
+    n_entries = min(len(X.indices), len(X.data))
+    if len(X.indptr) != X.shape[0] + 1 or X.indptr[0] < 0 or X.indptr[-1] > n_entries or (np.diff(X.indptr) < 0).any():
+        raise ValueError("X is not a valid CSR matrix: its indptr does not match its entries.")
+    sample = X[_sample_rows(rows, X.nnz / X.shape[0])].astype(np.float64, copy=False)
+    if ((sample.indices < 0) | (sample.indices >= X.shape[1])).any():
+        raise ValueError("X is not a valid CSR matrix: it has column indices out of range.")
+    sample.sum_duplicates()
+    return sample
+
+
+def _refuse_infinity(values: NDArray[Any], where: str) -> NDArray[Any]:
+    if np.isinf(values).any():
+        raise ValueError(f"{where} contains infinity. Use NaN or an empty cell for a missing value.")
+    return values
+
+
+def _column_from_state(fields: dict[str, Any]) -> Column:
+    fields = dict(fields)
+    column_class = _COLUMN_CLASSES[fields.pop("kind")]
+    for name, value in fields.items():
+        expected = _FIELD_TYPES[name]
+        if not isinstance(value, expected) or (expected is list and not all(isinstance(item, str) for item in value)):
+            raise ValueError(f"a column's {name} is {reprlib.repr(value)}")
+    column: Column = column_class(**fields)
+    return column
+
+
+class TableEncoder:
+    """Turns tables into network inputs in two steps. Make one with `fit`.
+
+    `encode` gives a numeric matrix, and the kernels apply ``column_transform`` to its rows as they gather a batch.
+    """
+
+    column_transform: ColumnTransform
+
+    def __init__(self, n_features: int, columns: list[Column] | None, has_names: bool, dtype: str) -> None:
+        self.n_features = n_features
+        self.has_names = has_names
+        self.is_numeric = columns is None or all(column.kind == "number" for column in columns)
+        self._fitted_columns = columns  # None for a plain matrix, which may have millions of columns.
+        self._dtype = dtype
+
+    @classmethod
+    def fit(
+        cls,
+        X: Any,
+        rows: ArrayLike | None = None,
+        *,
+        standardize: bool = True,
+        clip: bool = True,
+        n_bins: int = 0,
+        max_inputs: int = 1024,
+        max_levels: int = 256,
+        categorical: Collection[str | int] = (),
+        partial: bool = False,
+    ) -> TableEncoder:
+        """Learns from the training ``rows`` of ``X`` (indices or a mask; all by default).
+
+        standardize: False passes numbers through unchanged and leaves NaN among them an error.
+        clip: False lets outliers, and changes in a column that was constant, reach the network in full.
+        n_bins: piecewise-linear quantile bins for each centred column, as further inputs.
+        max_inputs: bins and tails are added only while the inputs number at most this.
+        max_levels: the most one-hot inputs for one column. Rarer levels are pooled.
+        categorical: names or positions of columns that are categories whatever they look like.
+        partial: more training rows will follow, so a column that is constant so far is not muted.
+        """
+        for name, count, least in ("n_bins", n_bins, 0), ("max_inputs", max_inputs, 0), ("max_levels", max_levels, 1):
+            if not isinstance(count, Integral) or count < least:
+                raise ValueError(f"{name} must be a whole number of at least {least}, not {count!r}.")
+        options = Options(bool(standardize), bool(clip), n_bins, max_inputs, bool(partial))
+        data = open_table(X)
+        training = row_indices(data.shape[0], rows)
+        for size, noun in (len(training), "sample"), (data.shape[1], "feature"):
+            if size == 0:
+                raise ValueError(f"X has 0 {noun}(s) (shape={data.shape}) while a minimum of 1 is required.")
+        if len(categorical) and not isinstance(data, Table):
+            if not isinstance(data, np.ndarray):
+                raise ValueError("A sparse matrix cannot have categorical columns.")
+            data = Table(data, None, data.shape)
+        if isinstance(data, Table):
+            return cls._fit_table(data, training, options, max_levels, categorical)
+        encoder = cls(data.shape[1], None, False, "float64")
+        if not standardize:
+            encoder.column_transform = ColumnTransform(data.shape[1])
+        elif isinstance(data, np.ndarray):
+            sample = _refuse_infinity(data[_sample_rows(training, data.shape[1])], "X")
+            encoder.column_transform = dense_inputs(
+                sample, None, lambda index: _refuse_infinity(data[training, index], "X"), options
+            )
+        else:
+            sample = _sparse_sample(data, training)
+            _refuse_infinity(sample.data, "X")
+            encoder.column_transform = sparse_inputs(sample, options)
+        return encoder
+
+    @classmethod
+    def _fit_table(
+        cls,
+        table: Table,
+        training: NDArray[np.intp],
+        options: Options,
+        max_levels: int,
+        categorical: Collection[str | int],
+    ) -> TableEncoder:
+        names = table.names or [f"x{index}" for index in range(table.shape[1])]
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f"X has more than one column named {repeated[0]!r}.")
+        if unknown := set(categorical) - set(names) - set(range(len(names))):
+            raise ValueError(f"categorical names columns that X lacks: {sorted(unknown, key=str)}.")
+        rows = _sample_rows(training, len(names))
+        columns, parts = [], []
+        for index, name in enumerate(names):
+            values = table.column(index, rows)
+            is_categorical = name in categorical or index in categorical or table.is_categorical(index)
+            columns.append(fit_column(name, values, is_categorical, max_levels))
+            parts += [_refuse_infinity(part, f"Column {name!r}") for part in columns[-1].encode(values)]
+        sample = np.array(parts).T
+        origins = [(index, part) for index, column in enumerate(columns) for part in range(len(column.n_codes))]
+
+        def whole_column(matrix_column: int) -> NDArray[Any]:
+            index, part = origins[matrix_column]
+            values = columns[index].encode(table.column(index, training))[part]
+            return _refuse_infinity(values, f"Column {names[index]!r}")
+
+        dtype = "float64" if needs_float64(SortedColumns(sample)) else "float32"
+        encoder = cls(len(names), columns, table.names is not None, dtype)
+        encoder.column_transform = dense_inputs(sample, columns, whole_column, options)
+        if encoder.column_transform.n_inputs == 0:
+            raise ValueError("X has nothing to learn from: every column holds identifiers or free text.")
+        return encoder
+
+    @cached_property
+    def _columns(self) -> Sequence[Column]:
+        return self._fitted_columns or [NumberColumn(f"x{index}") for index in range(self.n_features)]
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return [column.name for column in self._columns]
+
+    @cached_property
+    def _name_matcher(self) -> Matcher:
+        return Matcher(self._names)
+
+    @property
+    def column_kinds(self) -> dict[str, str]:
+        """Each column's name (x0, x1, ... for an array) and kind: "number", "category" or "date"."""
+        return {column.name: column.kind for column in self._columns}
+
+    @property
+    def unused_columns(self) -> list[str]:
+        """The columns that cannot affect the network: identifiers, free text and constants."""
+        transform = self.column_transform
+        is_read = np.zeros(transform.n_columns, bool)
+        is_read[transform.source[(transform.scale != 0) | (transform.fill != 0)]] = True
+        firsts = np.cumsum([0] + [len(column.n_codes) for column in self._columns[:-1]])
+        return [name for name, first in zip(self._names, firsts, strict=True) if not is_read[first]]
+
+    def encode(self, X: Any) -> Any:
+        """``X`` as the matrix that ``column_transform`` reads. A numeric array or CSR matrix is returned itself."""
+        is_matrix = type(X) is np.ndarray or (hasattr(type(X), "tocsr") and X.format == "csr")
+        if is_matrix and self.is_numeric and X.shape[1:] == (self.n_features,) and X.dtype.kind in NUMERIC_KINDS:
+            return X
+        data = open_table(X)
+        if self.has_names and isinstance(data, Table) and data.names is not None:
+            return self._encode_table(data, self._positions(data.names))
+        if data.shape[1] != self.n_features:
+            raise ValueError(
+                f"X has {data.shape[1]} features, but auxcore is expecting {self.n_features} features as input."
+            )
+        if not isinstance(data, Table):
+            if self.is_numeric:
+                return data
+            if not isinstance(data, np.ndarray):
+                raise TypeError("X is sparse, but the model was trained on a table with categories or dates.")
+            data = Table(data, None, data.shape)
+        return self._encode_table(data, list(range(self.n_features)))
+
+    def _positions(self, given: list[str]) -> list[int]:
+        if given == self._names:
+            return list(range(len(given)))
+        candidates: list[list[int]] = [[] for _ in self._names]
+        for position, name in enumerate(given):
+            if (index := self._name_matcher.find(name)) is not None:
+                candidates[index].append(position)
+        if missing := [name for name, found in zip(self._names, candidates, strict=True) if not found]:
+            more = f" and {len(missing) - 10} more" if len(missing) > 10 else ""
+            raise ValueError(f"X lacks columns that the model was trained on: {str(missing[:10])[1:-1]}{more}.")
+        positions = []
+        for name, found in zip(self._names, candidates, strict=True):
+            best = [position for position in found if given[position] == name] or found
+            if len(best) > 1:
+                raise ValueError(f"X has more than one column that could be {name!r}: {[given[p] for p in best]}.")
+            positions += best
+        return positions
+
+    def _encode_block(self, table: Table, positions: list[int], rows: Rows) -> NDArray[Any]:
+        block = table.numbers(positions, rows) if self.is_numeric else None
+        if block is None:
+            pairs = zip(self._columns, positions, strict=True)
+            block = np.array([part for column, at in pairs for part in column.encode(table.column(at, rows))]).T
+        if np.isinf(block).any():
+            names = [column.name for column in self._columns for _ in column.n_codes]
+            _refuse_infinity(block, f"Column {names[np.isinf(block).any(axis=0).argmax()]!r}")
+        return block
+
+    def _encode_table(self, table: Table, positions: list[int]) -> NDArray[Any]:
+        matrix = np.empty((table.shape[0], self.column_transform.n_columns), self._dtype)
+        largest = float(np.finfo(matrix.dtype).max)
+        step = max(BLOCK_CELLS // matrix.shape[1], MIN_SAMPLE_ROWS)
+        for start in range(0, len(matrix), step):
+            rows = slice(start, start + step)
+            # An outlier too large for float32 must stay an outlier, not become infinity.
+            np.clip(self._encode_block(table, positions, rows), -largest, largest, out=matrix[rows])
+        return matrix
+
+    def decode(self, inputs: ArrayLike) -> NDArray[np.float64]:
+        """Maps (rows, network inputs), such as an autoencoder's output, back to the columns in the user's units."""
+        if not self.is_numeric:
+            raise ValueError("Only a table of numbers can be decoded; this one has categories or dates.")
+        values = np.asarray(inputs)
+        transform, n = self.column_transform, self.n_features
+        if values.shape[-1:] != (transform.n_inputs,):
+            raise ValueError(f"Expected rows of {transform.n_inputs} network inputs, not shape {values.shape}.")
+        spreads = np.divide(1, transform.scale[:n], out=np.zeros(n), where=transform.scale[:n] != 0)
+        return np.asarray(values[..., :n] * spreads + transform.shift[:n])
+
+    def state(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+        """Settings for JSON and arrays, from which `from_state` rebuilds the encoder."""
+        columns = [{"kind": column.kind, **asdict(column)} for column in self._fitted_columns or ()]
+        settings = {"n_features": self.n_features, "columns": columns or None, "has_names": self.has_names}
+        return {**settings, "dtype": self._dtype}, self.column_transform.arrays()
+
+    @classmethod
+    def from_state(cls, settings: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> TableEncoder:
+        """Rebuilds an encoder, raising ValueError if the state is damaged."""
+        try:
+            return cls._from_state(arrays, **settings)
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"The table encoder's state is damaged: {error!r}") from error
+
+    @classmethod
+    def _from_state(
+        cls, arrays: Mapping[str, NDArray[Any]], *, n_features: Any, columns: Any, has_names: Any, dtype: Any
+    ) -> TableEncoder:
+        if type(n_features) is not int or n_features < 1 or type(has_names) is not bool:
+            raise ValueError("n_features or has_names is invalid")
+        if dtype not in ("float32", "float64"):
+            raise ValueError(f"dtype is {reprlib.repr(dtype)}")
+        n_columns = n_features
+        if columns is not None or has_names:
+            columns = [_column_from_state(fields) for fields in columns]
+            if not n_features == len(columns) == len({column.name for column in columns}):
+                raise ValueError("the columns do not match n_features")
+            n_columns = sum(len(column.n_codes) for column in columns)
+        expected = {name: field.dtype for name, field in ColumnTransform(1).arrays().items()}
+        if {name: np.asarray(array).dtype for name, array in arrays.items()} != expected:
+            raise ValueError(f"the arrays must be {expected}")
+        encoder = cls(n_features, columns, has_names, dtype)
+        encoder.column_transform = ColumnTransform(n_columns, **arrays)
+        leading = encoder.column_transform.source[:n_features]
+        if encoder.is_numeric and (len(leading) < n_features or (leading != np.arange(n_features)).any()):
+            raise ValueError("the inputs do not begin with the columns")
+        n_codes = [n or 0 for column in columns or () for n in column.n_codes]
+        coded = encoder.column_transform.source[encoder.column_transform.indicator]
+        if np.bincount(coded, minlength=len(n_codes)).tolist() != n_codes:
+            raise ValueError("the one-hot inputs do not match the levels")
+        return encoder

@@ -1,0 +1,119 @@
+"""`TargetScaler`: brings regression targets of any scale and offset into the network's range."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from auxcore.tables.scaling import IQR_OF_NORMAL, Floats
+from auxcore.tables.sources import row_indices
+
+
+def _as_columns(y: ArrayLike) -> Floats:
+    values = np.asarray(y, np.float64)
+    if values.ndim not in (1, 2) or 0 in values.shape[1:]:
+        raise ValueError(f"y must have shape (rows,) or (rows, outputs), not {values.shape}.")
+    if not np.isfinite(values).all():
+        raise ValueError("y contains NaN or infinity.")
+    return values[:, None] if values.ndim == 1 else values
+
+
+def _quartiles(values: Floats, weights: Floats) -> Floats:
+    order = np.argsort(values)
+    return values[order[np.searchsorted(np.cumsum(weights[order]), [0.25, 0.5, 0.75])]]
+
+
+class TargetScaler:
+    """Maps ``y`` to ``(y - shift) / scale``, per output and in float64. Make one with `fit`.
+
+    A constant output has scale 0, so it is predicted exactly whatever the network says.
+    """
+
+    def __init__(self, shift: ArrayLike, scale: ArrayLike) -> None:
+        self.shift = np.array(shift, np.float64)
+        self.scale = np.array(scale, np.float64)
+        if self.shift.ndim != 1 or self.shift.size == 0 or self.scale.shape != self.shift.shape:
+            raise ValueError("The targets' shift and scale must each have one entry per output.")
+        if not (np.isfinite([self.shift, self.scale]).all() and (self.scale >= 0).all()):
+            raise ValueError("The targets' shift and scale must be finite, and the scale not negative.")
+
+    @classmethod
+    def fit(
+        cls,
+        y: ArrayLike,
+        rows: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        standardize: bool = True,
+        center: bool = True,
+        robust: bool = False,
+        partial: bool = False,
+    ) -> TargetScaler:
+        """Learns the weighted mean and standard deviation of the training ``rows``.
+
+        sample_weight: one weight for each row of ``y``.
+        standardize: False gives the identity.
+        center: False only divides, by the mean magnitude, so that counts stay positive for a Poisson loss.
+        robust: use the median and quartiles, for losses that are meant to shrug off outlying targets.
+        partial: more training rows will follow, so an output that is constant so far stays free.
+        """
+        values = _as_columns(y)
+        if not standardize:
+            return cls(np.zeros(values.shape[1]), np.ones(values.shape[1]))
+        weights = np.ones(len(values)) if sample_weight is None else np.asarray(sample_weight, np.float64)
+        if weights.shape != (len(values),) or not np.isfinite(weights).all() or (weights < 0).any():
+            raise ValueError(f"sample_weight must be {len(values)} finite numbers, none negative.")
+        training = row_indices(len(values), rows)
+        training = training[weights[training] > 0]
+        if not len(training):
+            raise ValueError("There are no training rows, or every sample_weight is zero.")
+        values, weights = values[training], weights[training] / weights[training].max()
+        weights /= weights.sum()
+
+        # Dividing by a power of two is exact, and keeps the squares from overflowing or vanishing.
+        unit = np.ldexp(1.0, np.frexp(np.abs(values).max(axis=0))[1] - 1)
+        values /= unit
+        if center:
+            heaviest = values[weights.argmax()]
+            shift = heaviest + weights @ (values - heaviest)  # Exact for a constant, and for any large offset.
+            scale = np.sqrt(weights @ (values - shift) ** 2)
+            if robust:
+                lower, shift, upper = np.transpose([_quartiles(column, weights) for column in values.T])
+                scale = np.where(upper > lower, (upper - lower) / IQR_OF_NORMAL, scale)
+        else:
+            shift, scale = np.zeros_like(unit), weights @ np.abs(values)
+        shift, scale = shift * unit, scale * unit
+        return cls(shift, np.where(scale > 0, scale, np.maximum(np.abs(shift), 1)) if partial else scale)
+
+    def transform(self, y: ArrayLike) -> NDArray[np.float32]:
+        """The network's targets, as (rows, outputs)."""
+        values = _as_columns(y)
+        if values.shape[1] != len(self.shift):
+            raise ValueError(f"y has {values.shape[1]} outputs, but the model was trained on {len(self.shift)}.")
+        with np.errstate(over="ignore"):
+            scaled = ((values - self.shift) / np.where(self.scale > 0, self.scale, np.inf)).astype(np.float32)
+        if not np.isfinite(scaled).all():
+            raise ValueError("y has values too far from the training targets' scale for float32.")
+        return scaled
+
+    def inverse_transform(self, outputs: ArrayLike) -> Floats:
+        """The network's (..., outputs) in the user's units. A standard deviation is only multiplied by ``scale``."""
+        return np.asarray(outputs, np.float64) * self.scale + self.shift
+
+    def state(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+        """Settings for JSON and arrays, from which `from_state` rebuilds the scaler."""
+        return {"n_outputs": len(self.shift)}, {"shift": self.shift, "scale": self.scale}
+
+    @classmethod
+    def from_state(cls, settings: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> TargetScaler:
+        """Rebuilds a scaler, raising ValueError if the state is damaged."""
+        try:
+            scaler = cls(**arrays)
+            if settings["n_outputs"] != len(scaler.shift):
+                raise ValueError("n_outputs does not match the arrays")
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"The target scaler's state is damaged: {error!r}") from error
+        return scaler

@@ -1,0 +1,465 @@
+import datetime as dt
+import json
+import pickle
+import subprocess
+import sys
+import tracemalloc
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from auxcore.tables import TableEncoder, TargetScaler
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+def inputs_of(encoder, X):
+    """What the kernels feed the network, by ColumnTransform's definition."""
+    matrix, t = encoder.encode(X), encoder.column_transform
+    x = np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, np.float64)[:, t.source]
+    with np.errstate(over="ignore"):
+        values = np.where(t.indicator, x == t.shift, np.clip((x - t.shift) * t.scale, t.low, t.high))
+    return np.where(np.isnan(x), t.fill, values)
+
+
+def fitted_inputs(X, **options):
+    return inputs_of(TableEncoder.fit(X, **options), X)
+
+
+def linear_r2(inputs, y):
+    design = np.c_[inputs, np.ones(len(y))]
+    return 1 - np.var(y - design @ np.linalg.lstsq(design, y, rcond=None)[0]) / np.var(y)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def frame(rng):
+    n = 400
+    return pd.DataFrame(
+        {
+            "Age": rng.normal(40, 10, n),
+            "income": np.where(rng.random(n) < 0.1, np.nan, rng.lognormal(10, 1, n)),
+            "city": rng.choice(["Oslo", "Lima", "Pune"], n),
+            "joined": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 10**8, n), unit="s"),
+            "id": [f"user-{i}" for i in range(n)],
+            "member": rng.random(n) < 0.7,
+        }
+    )
+
+
+@pytest.mark.parametrize("make", [np.float32, np.float64, np.int16, np.asfortranarray, sparse.csr_array])
+def test_numeric_matrices_pass_through_unchanged(rng, make):
+    X = make(rng.normal(0, 9, (50, 3)))
+    before = pickle.dumps(X)
+    encoder = TableEncoder.fit(X)
+    assert encoder.is_numeric
+    assert encoder.encode(X) is X
+    assert pickle.dumps(X) == before
+
+
+def test_numpy_input_imports_no_table_library():
+    script = """
+import sys
+from auxcore.tables import TableEncoder
+X = [[1.5, "a", "2020-01-01"], [None, "b", "2021-03-01"]]
+encoder = TableEncoder.fit(X)
+encoder.encode(X)
+print(*encoder.column_kinds.values(), *{"pandas", "scipy", "pyarrow"} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "number category date"
+
+
+def test_scaling_is_by_median_and_quartiles_of_training_rows_only():
+    X = np.r_[np.arange(101.0), np.full(200, 1e9), np.nan][:, None]
+    for rows in np.arange(101), np.arange(302) < 101:
+        transform = TableEncoder.fit(X, rows).column_transform
+        assert_allclose([transform.shift, transform.scale], [[50], [1.349 / 50]])
+    table = {"c": ["a", "b", "a", "b", "held out", None]}
+    assert_array_equal(fitted_inputs(table, rows=range(4))[3:], [[0, 1], [0, 0], [0, 0]])
+
+
+def test_large_input_is_sampled_repeatably_and_not_copied(rng):
+    X = rng.standard_normal((200_000, 100), np.float32)
+    X[100_000:, 0] += 10  # Sorted data must not bias the sample.
+    X[:, 1], X[777, 1] = 0, 1  # Nor may a value that the sample misses be muted.
+    tracemalloc.start()
+    transform = TableEncoder.fit(X).column_transform
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes / 2
+    assert_allclose(transform.scale[:3], [0.135, 1, 1], rtol=0.05)
+    assert_array_equal(transform.scale, TableEncoder.fit(X).column_transform.scale)
+
+
+def test_outliers_are_clipped_unless_asked_and_leave_the_rest_alone(rng):
+    X = rng.normal(size=(1000, 2))
+    X[:30, 0], X[0, 1] = 1e12, -1e300
+    inputs = fitted_inputs(X)
+    assert np.abs(inputs).max() == 4
+    assert_allclose(inputs[30:, :2].std(axis=0), 1, rtol=0.12)
+    assert fitted_inputs(X, clip=False)[1, 0] > 1e11
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_long_tail_survives_clipping(rng, sign):
+    x = sign * rng.lognormal(0, 2, 2000)
+    assert linear_r2(fitted_inputs(x[:, None]), x) > 0.9999
+    assert linear_r2(fitted_inputs(x[:, None], max_inputs=1), x) < 0.5
+
+
+@pytest.mark.parametrize(("offset", "spread"), [(1.7e9, 3), (1.7e18, 1e6), (1000, 1e-6), (0, 1e-200), (0, 1e200)])
+@pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame])
+def test_any_offset_and_scale_keeps_its_information(rng, offset, spread, wrap):
+    z = rng.normal(size=(500, 1))
+    inputs = fitted_inputs(wrap(offset + spread * z))
+    assert linear_r2(inputs, z[:, 0]) > 0.9999
+    assert 0.8 < inputs.std() < 1.2
+
+
+def test_ordinary_tables_are_float32_and_survive_huge_cells(frame):
+    table = frame.drop(columns="joined")
+    encoder = TableEncoder.fit(table)
+    matrix = encoder.encode(table.assign(Age=1e300))
+    assert (matrix.dtype, matrix.shape, matrix.flags.c_contiguous) == (np.float32, (400, 5), True)
+    assert np.isfinite(matrix[:, 0]).all()
+
+
+def test_constant_and_empty_columns_are_muted():
+    table = pd.DataFrame({"x": [1, 2, 3, 4], "same": 7.0, "rounded": [0.3, 0.1 + 0.2] * 2, "nan": np.nan, "none": None})
+    changed = table.assign(same=-1e9, rounded=5, nan="text", none=3)
+    encoder = TableEncoder.fit(table)
+    assert encoder.unused_columns == ["same", "rounded", "nan", "none"]
+    assert_array_equal(inputs_of(encoder, changed), inputs_of(encoder, table))
+    assert inputs_of(TableEncoder.fit(table, clip=False), changed)[0, 1] < -1e6
+    assert inputs_of(TableEncoder.fit(table, partial=True), changed)[0, 1] == -4
+
+
+def test_a_column_with_one_dominant_value_is_scaled_by_the_others(rng):
+    x = np.where(rng.random(1000) < 0.9, 999, rng.integers(0, 20, 1000))
+    inputs = fitted_inputs(x[:, None])
+    assert_allclose([inputs.min(), inputs.max()], [-1, 0])
+
+
+def test_missing_flags_exist_only_where_training_had_gaps():
+    X = np.array([[2, 10], [4, np.nan], [6, 30], [4, 20], [9, 40], [1, 0]])
+    assert_array_equal(inputs_of(TableEncoder.fit(X), np.array([[np.nan, np.nan], [4, 20]])), [[0, 0, 1], [0, 0, 0]])
+    assert_array_equal(fitted_inputs(np.ma.masked_equal(np.nan_to_num(X, nan=-5), -5)), fitted_inputs(X))
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, sparse.csr_matrix, sparse.coo_array, pd.DataFrame])
+def test_images_share_one_scale_and_keep_zeros(rng, wrap):
+    X = np.minimum(rng.integers(1, 400, (500, 40)), 255) * (rng.random((500, 40)) < np.linspace(0, 0.7, 40))
+    X[:3, 0] = 2  # A corner pixel, seldom and faintly lit.
+    transform = TableEncoder.fit(wrap(X), n_bins=8).column_transform
+    assert transform.keeps_zeros
+    assert_allclose(transform.scale, 1 / 255)
+
+
+def test_sparse_columns_of_other_units_get_their_own_scale(rng):
+    X = (rng.random((500, 12)) < 0.1).astype(float)
+    X[:, 0] *= rng.uniform(1e5, 1e6, 500)
+    X[:, 1] *= 1e-6
+    X[X[:, 2].argmax(), 2] = 1e9
+    inputs = fitted_inputs(sparse.csr_array(X))
+    assert_array_equal(inputs == 0, X == 0)
+    assert all(0.1 < np.median(column[column != 0]) <= 1 for column in inputs.T)
+
+
+@pytest.mark.parametrize("largest", [1, 9])
+def test_measurements_beside_dummies_or_counts_are_still_centred(rng, largest):
+    block = rng.integers(1, largest + 1, (500, 30)) * (rng.random((500, 30)) < 0.1)
+    inputs = fitted_inputs(np.c_[1.7e9 + rng.normal(size=500), block])
+    assert 0.8 < inputs[:, 0].std() < 1.2
+    assert_allclose(inputs[:, 1:], block / largest)
+
+
+def test_csr_duplicates_are_summed_and_bad_indices_refused():
+    X = sparse.csr_array(([1.0, 1.0, 2.0], [1, 1, 0], [0, 2, 3]), shape=(2, 2))
+    assert_array_equal(fitted_inputs(X), [[0, 1], [1, 0]])
+    assert X.nnz == 3
+    X.indices[0] = 99
+    with pytest.raises(ValueError, match="out of range"):
+        TableEncoder.fit(X)
+    X.indptr[1] = 99
+    with pytest.raises(ValueError, match="indptr"):
+        TableEncoder.fit(X)
+
+
+def test_without_standardizing_numbers_pass_and_nan_stays_an_error(frame):
+    X = frame[["Age", "income"]].to_numpy()
+    assert_array_equal(fitted_inputs(X, standardize=False, n_bins=4), X)
+    inputs = fitted_inputs(frame[["Age", "income", "city"]], standardize=False)
+    assert_allclose(inputs, np.c_[X, pd.get_dummies(frame["city"])], rtol=1e-6)
+
+
+def test_bins_are_ramps_that_can_draw_a_curve(rng):
+    x = rng.uniform(-3, 3, 2000)
+    inputs = fitted_inputs(np.c_[x, x > 0], n_bins=16)
+    assert inputs.shape[1] == 2 + 16
+    assert np.abs(inputs[:, 2:]).max() == 1
+    assert linear_r2(inputs, np.cos(2 * x)) > 0.99
+    assert fitted_inputs(rng.normal(size=(300, 30)), n_bins=16, max_inputs=200).shape[1] == 30 + 30 * 5
+
+
+def test_kinds_and_unused_columns(frame):
+    encoder = TableEncoder.fit(frame)
+    assert list(encoder.column_kinds.values()) == ["number", "number", "category", "date", "category", "number"]
+    assert not encoder.is_numeric
+    assert encoder.unused_columns == ["id"]
+
+
+def test_columns_are_matched_by_name(frame):
+    encoder = TableEncoder.fit(frame)
+    shuffled = frame.iloc[:, ::-1].rename(columns={"Age": " AGE "}).assign(extra="x", CITY="Oslo")
+    assert_array_equal(encoder.encode(shuffled), encoder.encode(frame))
+    with pytest.raises(ValueError, match=r"lacks columns.*'income', 'city'"):
+        encoder.encode(frame.drop(columns=["income", "city"]))
+    with pytest.raises(ValueError, match="more than one column that could be 'Age'"):
+        encoder.encode(shuffled.assign(age=1))
+
+
+def test_names_that_differ_only_in_case_stay_distinct():
+    table = pd.DataFrame({"t": [1, 2], "T": [3, 4]})
+    encoder = TableEncoder.fit(table)
+    assert_array_equal(encoder.encode(table[["T", "t"]].rename(columns={"T": "T "})), table)
+    with pytest.raises(ValueError, match="lacks columns.*'T'"):
+        encoder.encode(table[["t"]])
+
+
+def test_categories_match_loosely_unless_that_merges_them():
+    encoder = TableEncoder.fit({"c": ["a", "A", "Oslo", "07"] * 3})  # The levels sort as 07, A, Oslo, a.
+    cells = ["a", "A", " a", " OSLO ", 7, 7.0, "unseen", "", None, np.nan, pd.NA]
+    assert_array_equal(encoder.encode({"c": cells})[:, 0], [3, 1, 3, 2, 0, 0, -1, *[np.nan] * 4])
+    assert not inputs_of(encoder, {"c": cells[6:]}).any()
+    capped = TableEncoder.fit({"c": ["a", "a", "A"]}, max_levels=1)
+    assert_array_equal(capped.encode({"c": ["a", "A"]})[:, 0], [0, -1])
+
+
+def test_rare_levels_are_pooled_and_levels_capped():
+    cells = [f"shop {i}" for i in range(40) for _ in range(5 + i)] + [f"free text {i}" for i in range(500)]
+    assert fitted_inputs({"c": cells}).shape[1] == 40
+    assert_array_equal(fitted_inputs({"c": cells}, max_levels=3).sum(axis=0), [42, 43, 44])
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1", " 2.0 ", "NA", "4e0"],
+        [Decimal(1), np.int8(2), None, 4.0],
+        pd.array([1, 2, None, 4], "Int64"),
+        pd.array([1, 2, None, 4], "Float32"),
+        pd.array([1, 2, None, 4], "int64[pyarrow]"),
+        pd.array(["1", "2", None, "4"], "string"),
+        pd.arrays.SparseArray([1, 2, np.nan, 4]),
+        pd.to_timedelta([1, 2, None, 4], unit="s"),
+        pd.array([1, 2, None, 4], "duration[s][pyarrow]"),
+        pd.Series([dt.timedelta(seconds=1), np.timedelta64(2, "s"), pd.NaT, pd.Timedelta("4s")], dtype=object),
+    ],
+)
+def test_numbers_in_any_form(cells):
+    table = pd.DataFrame({"x": cells})
+    assert_array_equal(TableEncoder.fit(table).encode(table)[:, 0], [1, 2, np.nan, 4])
+
+
+@pytest.mark.parametrize(
+    "cells", [pd.array([True, False, None], "boolean"), [True, False, None], ["TRUE", "false", ""]]
+)
+def test_booleans(cells):
+    assert_array_equal(fitted_inputs(pd.DataFrame({"x": cells})), [[1, 0], [0, 0], [0, 1]])
+
+
+def test_declared_categories_and_padded_codes_are_not_numbers():
+    table = pd.DataFrame({"a": pd.Categorical([1, 2, None]), "b": [1, 2, 3], "zip": ["02134", "10001", "10001"]})
+    encoder = TableEncoder.fit(table, categorical=["b"])
+    assert set(encoder.column_kinds.values()) == {"category"}
+    assert_array_equal(encoder.encode(pd.DataFrame({"a": ["2"], "b": [3.0], "zip": [2134]})), [[1, 2, 0]])
+    assert TableEncoder.fit(np.eye(2), categorical=[1]).column_kinds == {"x0": "number", "x1": "category"}
+
+
+def test_text_among_numbers_is_an_error(frame):
+    with pytest.raises(ValueError, match="'Age' holds numbers, but one cell is 'forty'"):
+        TableEncoder.fit(frame).encode(frame.assign(Age="forty"))
+    with pytest.raises(ValueError, match="'joined' holds dates, but one cell is 5"):
+        TableEncoder.fit(frame).encode(frame.assign(joined=5))
+    with pytest.raises(ValueError, match="'w' holds numbers, but one cell is '12 kg'"):
+        TableEncoder.fit({"w": [*map(str, range(100)), "12 kg"]})
+    assert TableEncoder.fit({"rooms": ["1", "2", "3+"]}).column_kinds == {"rooms": "category"}
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda days: days.astype("M8[ns]"),
+        lambda days: days.dt.date,
+        lambda days: days.astype(object),
+        lambda days: days.dt.strftime("%Y-%m-%d"),
+        lambda days: days.dt.strftime("%Y-%m-%dT02:00:00+02:00"),
+        lambda days: days.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
+        lambda days: days.dt.to_period("D"),
+        lambda days: days.astype("date32[pyarrow]"),
+        lambda days: days.astype("timestamp[ms][pyarrow]"),
+    ],
+)
+def test_dates_in_any_form(convert):
+    days = pd.Series([*pd.date_range("1969-01-01", periods=60, freq="11D"), pd.NaT])
+    expected = fitted_inputs(pd.DataFrame({"d": days}))
+    assert expected.shape[1] == 4 + 1 + 7  # Time, day of month and the year's cycle; a missing flag; weekdays.
+    assert_array_equal(fitted_inputs(pd.DataFrame({"d": convert(days)})), expected)
+
+
+def test_calendar_features_carry_the_cycles(frame):
+    when = frame["joined"].dt
+    inputs = fitted_inputs(frame[["joined"]])
+    for signal in when.day_of_week >= 5, when.day, np.sin(when.hour * np.pi / 12), np.cos(when.day_of_year / 58.1):
+        assert linear_r2(inputs, signal.to_numpy(float)) > 0.98
+    assert fitted_inputs({"d": ["2024-05-01", "2024-05-02", "2024-05-04"]}).shape[1] == 1
+
+
+@pytest.mark.parametrize("form", ["objects", "lists", "dict", "records", "text", "pyarrow", "polars"])
+def test_every_container_encodes_alike(frame, form):
+    frame["city"] = frame["city"].astype("category").where(frame.index > 3)
+    table = {
+        "objects": frame.to_numpy,
+        "lists": lambda: frame.to_numpy().tolist(),
+        "dict": lambda: frame.to_dict("list"),
+        "records": lambda: frame.to_records(index=False),
+        "text": lambda: frame.astype(str),
+        "pyarrow": lambda: pytest.importorskip("pyarrow").table(frame),
+        "polars": lambda: pytest.importorskip("polars").from_pandas(frame),
+    }[form]()
+    expected = fitted_inputs(frame)
+    assert_allclose(fitted_inputs(table), expected)
+    assert_allclose(inputs_of(TableEncoder.fit(frame), table), expected)
+
+
+def test_a_row_encodes_alike_alone_and_across_blocks(frame, monkeypatch):
+    encoder = TableEncoder.fit(frame)
+    whole = encoder.encode(frame)
+    assert_array_equal(encoder.encode(frame.iloc[[7]]), whole[[7]])
+    assert encoder.encode(frame.iloc[:0]).shape == (0, whole.shape[1])
+    monkeypatch.setattr("auxcore.tables.encoder.BLOCK_CELLS", 1)
+    assert_array_equal(encoder.encode(pd.concat([frame] * 3)), np.tile(whole, (3, 1)))
+
+
+@pytest.mark.parametrize(
+    ("X", "options", "message"),
+    [
+        (np.ones(3), {}, "Reshape your data"),
+        (np.ones((0, 3)), {}, "0 sample"),
+        (np.ones((3, 3)), {"rows": []}, "0 sample"),
+        (np.ones((3, 0)), {}, "0 feature"),
+        (np.ones((3, 1), complex), {}, "Complex"),
+        (pd.DataFrame({"z": [1j, 2]}), {}, "Complex"),
+        (np.array([[1], [np.inf]]), {}, "infinity"),
+        ({"x": ["1", "-inf"]}, {}, "'x' contains infinity"),
+        ({"x": [1], "y": [1, 2]}, {}, "one length"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), {}, "more than one column named 'a'"),
+        ({"id": [f"n{i}" for i in range(99)]}, {}, "nothing to learn from"),
+        (np.eye(2), {"n_bins": -1}, "n_bins"),
+        ({"x": [1]}, {"categorical": ["y"]}, "lacks"),
+    ],
+)
+def test_bad_training_input_is_refused(X, options, message):
+    with pytest.raises(ValueError, match=message):
+        TableEncoder.fit(X, **options)
+
+
+def test_bad_later_input_is_refused(frame):
+    with pytest.raises(ValueError, match=r"X has 2 features.*expecting 3"):
+        TableEncoder.fit(np.eye(3)).encode(np.eye(2))
+    with pytest.raises(ValueError, match="'income' contains infinity"):
+        TableEncoder.fit(frame).encode(frame.assign(income=np.inf))
+    with pytest.raises(TypeError, match="'city': each cell"):
+        TableEncoder.fit(frame).encode(frame.assign(city=[["a"]] * len(frame)))
+
+
+def test_decode_returns_to_the_users_units(rng):
+    X = np.c_[rng.normal(1.7e9, 5, 200), np.full(200, 3.0), rng.uniform(size=200)]
+    X[0, 2] = np.nan
+    encoder = TableEncoder.fit(X, n_bins=4)
+    assert_allclose(encoder.decode(np.float32(inputs_of(encoder, X)))[1:], X[1:], rtol=0, atol=1e-5)
+    with pytest.raises(ValueError, match="table of numbers"):
+        TableEncoder.fit({"c": ["a", "b"]}).decode([[0, 1]])
+
+
+def stored(model):
+    settings, arrays = model.state()
+    return json.loads(json.dumps(settings, allow_nan=False)), dict(arrays)
+
+
+def test_encoder_state_and_pickle_round_trip(frame):
+    for X in frame, frame.to_numpy(), frame[["Age", "income"]].to_numpy():
+        encoder = TableEncoder.fit(X, n_bins=4)
+        for copy in TableEncoder.from_state(*stored(encoder)), pickle.loads(pickle.dumps(encoder)):
+            assert_array_equal(inputs_of(copy, X), inputs_of(encoder, X))
+            assert copy.column_kinds == encoder.column_kinds
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda settings, arrays: settings.pop("dtype"),
+        lambda settings, arrays: settings.update(dtype="object"),
+        lambda settings, arrays: settings.update(n_features=10**12),
+        lambda settings, arrays: settings.update(n_features=10**12, columns=None, has_names=False),
+        lambda settings, arrays: settings.update(columns=None),
+        lambda settings, arrays: settings["columns"][0].update(kind="picture"),
+        lambda settings, arrays: settings["columns"][2].update(levels=[1, 2]),
+        lambda settings, arrays: settings["columns"][2].update(levels=["Oslo"]),
+        lambda settings, arrays: settings["columns"][3].update(features=["moon"]),
+        lambda settings, arrays: arrays.pop("scale"),
+        lambda settings, arrays: arrays.update(scale=arrays["scale"] * np.nan),
+        lambda settings, arrays: arrays.update(shift=arrays["shift"][1:]),
+        lambda settings, arrays: arrays.update(source=arrays["source"] + 99),
+    ],
+)
+def test_damaged_encoder_state_is_refused(frame, damage):
+    settings, arrays = stored(TableEncoder.fit(frame))
+    damage(settings, arrays)
+    with pytest.raises(ValueError, match="damaged"):
+        TableEncoder.from_state(settings, arrays)
+
+
+def test_targets_of_any_scale_round_trip(rng):
+    spreads = np.array([1, 1e-200, 1e300, 1e-2, 0])
+    y = np.array([0, 0, 0, 1.7e9, 0.1]) + spreads * rng.normal(size=(300, 5))
+    scaler = TargetScaler.fit(y)
+    scaled = scaler.transform(y)
+    assert_allclose([scaled.mean(axis=0), scaled.std(axis=0)], [[0] * 5, [1, 1, 1, 1, 0]], atol=1e-4)
+    for copy in scaler, TargetScaler.from_state(*stored(scaler)), pickle.loads(pickle.dumps(scaler)):
+        assert (np.abs(copy.inverse_transform(scaled) - y) <= 1e-4 * spreads).all()
+    assert scaler.inverse_transform(np.ones((1, 5)))[0, 4] == 0.1
+
+
+@pytest.mark.parametrize(
+    ("options", "shift", "scale"),
+    [
+        ({"rows": [0, 2]}, 2, 1),
+        ({"sample_weight": [3, 0, 1, 0, 0]}, 1.5, 0.75**0.5),
+        ({"robust": True}, 3, 2 / 1.349),
+        ({"center": False, "rows": [0, 2]}, 0, 2),
+        ({"standardize": False}, 0, 1),
+        ({"rows": [3], "partial": True}, 4, 4),
+    ],
+)
+def test_target_options(options, shift, scale):
+    scaler = TargetScaler.fit([1, 2, 3, 4, 1e30], **options)
+    assert_allclose([scaler.shift, scaler.scale], [[shift], [scale]])
+
+
+def test_bad_targets_are_refused():
+    for y, weights in ([1, np.nan], None), ([1, 2], [0, 0]), ([1, 2], [1, -1]), ([1, 2], [1]), ([], None):
+        with pytest.raises(ValueError, match=r"NaN|sample_weight"):
+            TargetScaler.fit(y, sample_weight=weights)
+    with pytest.raises(ValueError, match="2 outputs"):
+        TargetScaler.fit([1, 2]).transform(np.eye(2))
+    with pytest.raises(ValueError, match="damaged"):
+        TargetScaler.from_state({"n_outputs": 1}, {"shift": np.zeros(1), "scale": np.full(1, np.nan)})
