@@ -125,10 +125,10 @@ def test_any_offset_and_scale_keeps_its_information(rng, offset, spread, wrap):
 
 
 def test_ordinary_tables_are_float32_and_survive_huge_cells(frame):
-    table = frame.drop(columns="joined")
+    table = frame.assign(joined=frame["joined"].dt.year)
     encoder = TableEncoder.fit(table)
     matrix = encoder.encode(table.assign(Age=1e300))
-    assert (matrix.dtype, matrix.shape, matrix.flags.c_contiguous) == (np.float32, (400, 5), True)
+    assert (matrix.dtype, matrix.shape, matrix.flags.c_contiguous) == (np.float32, (400, 6), True)
     assert np.isfinite(matrix[:, 0]).all()
 
 
@@ -291,6 +291,8 @@ def test_text_among_numbers_is_an_error(frame):
         TableEncoder.fit(frame).encode(frame.assign(joined=5))
     with pytest.raises(ValueError, match="'w' holds numbers, but one cell is '12 kg'"):
         TableEncoder.fit({"w": [*map(str, range(100)), "12 kg"]})
+    with pytest.raises(ValueError, match="'w' holds numbers, but one cell is '0 kg'"):
+        TableEncoder.fit({"w": [*map(str, range(1000)), "007", *(f"{i} kg" for i in range(8))]})
     assert TableEncoder.fit({"rooms": ["1", "2", "3+"]}).column_kinds == {"rooms": "category"}
 
 
@@ -360,6 +362,7 @@ def test_a_row_encodes_alike_alone_and_across_blocks(frame, monkeypatch):
         (pd.DataFrame({"z": [1j, 2]}), {}, "Complex"),
         (np.array([[1], [np.inf]]), {}, "infinity"),
         ({"x": ["1", "-inf"]}, {}, "'x' contains infinity"),
+        ({"x": [1, 10**400]}, {}, "'x' contains infinity"),
         ({"x": [1], "y": [1, 2]}, {}, "one length"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), {}, "more than one column named 'a'"),
         ({"id": [f"n{i}" for i in range(99)]}, {}, "nothing to learn from"),

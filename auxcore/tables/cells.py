@@ -39,7 +39,10 @@ def to_number(cell: object) -> float | None:
     if isinstance(cell, timedelta | np.timedelta64):
         return cell.total_seconds() if isinstance(cell, timedelta) else float(cell / SECOND)
     if isinstance(cell, float | Real | Decimal | np.bool_):
-        return float(cell)
+        try:
+            return float(cell)
+        except OverflowError:  # A huge integer, refused later like any infinity.
+            return math.inf
     text = (to_label(cell) or "").strip().lower()
     if text in _MISSING_WORDS:
         return math.nan

@@ -24,7 +24,7 @@ Floats = NDArray[np.float64]
 
 FEW_LEVELS = 32  # Up to here every level is kept. Beyond, a level needs MIN_LEVEL_ROWS rows.
 MIN_LEVEL_ROWS = 5
-MAX_STRAY_TEXTS = 5  # This few distinct texts among many distinct numbers or dates are mistakes, not categories.
+MAX_STRAY_TEXTS = 5  # Up to this many texts (or 1%) among many distinct numbers or dates are mistakes, not categories.
 POOLED = -1.0  # The code of rare and unseen levels, which sets no indicator.
 DAY = 86400.0
 YEAR = 365.2425 * DAY
@@ -176,7 +176,7 @@ def _reads_as(read: Callable[[Any], float | None], cells: Counter[Any]) -> bool:
         value = read(cell)
         n_strays += value is None
         n_read += value is not None and not math.isnan(value)
-        if n_strays > MAX_STRAY_TEXTS:
+        if n_strays > max(MAX_STRAY_TEXTS, len(cells) // 100):
             return False
     return n_strays == 0 or n_read > FEW_LEVELS
 
@@ -189,8 +189,8 @@ def fit_column(name: str, values: NDArray[Any], is_categorical: bool, max_levels
         cells = _count_cells(name, _cells(values))
         if any(isinstance(cell, complex) for cell in cells):
             raise ValueError(f"Complex data not supported, but column {name!r} holds some.")
-        has_codes = any(isinstance(cell, str) and _PADDED_CODE.fullmatch(cell) for cell in cells)  # Such as "02134".
-        is_number = not has_codes and _reads_as(to_number, cells)
+        n_padded = sum(isinstance(cell, str) and bool(_PADDED_CODE.fullmatch(cell)) for cell in cells)  # As in "02134".
+        is_number = n_padded <= len(cells) // 100 and _reads_as(to_number, cells)
         if not (is_number or _reads_as(to_time, cells)):
             return CategoryColumn.fit(name, cells, max_levels)
     else:

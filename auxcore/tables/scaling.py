@@ -114,4 +114,6 @@ def needs_float64(columns: SortedColumns) -> bool:
     median, spreads = robust_spreads(columns)
     is_large = np.abs(columns.quantiles([0, 1])).max(axis=0) > 2**24
     rounding = np.maximum(np.abs(median) * 2.0**-24, float(np.finfo(np.float32).tiny))
-    return bool((is_large | ((spreads > 0) & (rounding > 1e-5 * spreads))).any())
+    is_blurred = (spreads > 0) & (rounding > 1e-5 * spreads)
+    values = columns.values[is_blurred]
+    return bool(is_large.any() or (np.abs(values - values.astype(np.float32)) > 0).any())
