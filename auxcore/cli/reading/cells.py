@@ -1,0 +1,56 @@
+"""Small operations on a column of text."""
+
+from __future__ import annotations
+
+import string
+import unicodedata
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# Among categories "None" and "-" are usually values, and "Na" is sodium. Among numbers and dates they cannot be.
+_MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N", "?"]
+_WORDS = [
+    "na",
+    "n/a",
+    "n.a.",
+    "nan",
+    "-nan",
+    "nat",
+    "null",
+    "none",
+    "nil",
+    "missing",
+    "-",
+    "--",
+    ".",
+    "\u2013",
+    "\u2014",
+]
+_MISSING_VALUE = _MISSING + [case(word) for word in _WORDS for case in (str.lower, str.upper, str.title)] + ["NaT"]
+_PLAIN = {0xA0: " "} | {ord(char) + 0xFEE0: char for char in string.ascii_letters + string.digits}
+
+
+def without_missing(text: pa.Array, kind: str) -> pa.Array:
+    """The cells, with null for each spelling of "missing"."""
+    is_missing = pc.is_in(text, pa.array(_MISSING if kind == "category" else _MISSING_VALUE, text.type))
+    return pc.if_else(is_missing, None, text) if is_missing.true_count else text
+
+
+def matches(text: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(text, pattern)
+
+
+def contains(text: pa.Array, *needles: bytes) -> bool:
+    """Whether a cell may hold one of these. Searching the cells' shared buffer is far quicker than asking each."""
+    data = bytes(text.buffers()[2] or b"")
+    return any(needle in data for needle in needles)
+
+
+def composed(text: pa.Array) -> pa.Array:
+    """One spelling for text that looks the same: joined accents, ordinary spaces, no full-width letters."""
+    if not pc.string_is_ascii(text).false_count:
+        return text
+    coded = text.dictionary_encode()
+    values = [unicodedata.normalize("NFC", value).translate(_PLAIN) for value in coded.dictionary.to_pylist()]
+    return pa.array(values, text.type).take(coded.indices)
