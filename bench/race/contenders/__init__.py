@@ -1,0 +1,56 @@
+"""Who races, and in which variants. Each `with_*` module has `fit` or `predict`: (problem, variant) -> Timing."""
+
+from dataclasses import replace
+from importlib import import_module
+
+from bench.race.worker import peak_bytes, run_isolated
+from bench.race.workload import Problem, Timing, Variant
+
+CONTENDERS = ("auxcore", "jax", "torch", "torch-compile", "sklearn", "numpy", "onnxruntime")
+
+_SMALL_STEP = 5_000_000  # multiply-adds in a forward pass, below which more threads may cost more than they give
+_CLEARLY_SLOWER = 1.3
+
+
+def variants_of(contender: str, problem: Problem, threads: int) -> list[Variant]:
+    """Every way worth trying, the likeliest first; none if the contender cannot do this work."""
+    work = problem.workload
+    if contender == "auxcore":
+        return [Variant(threads)]
+    if work.action == "fit" and contender in ("numpy", "onnxruntime"):
+        return []
+    if contender == "sklearn" and (
+        work.action == "sample"
+        or work.task in ("autoencoder", "hasher")
+        or work.activation == "silu"
+        or work.marginalize
+        or (work.action == "fit" and work.solver == "adadelta")
+    ):
+        return []
+
+    forms = ["sparse", "densified"] if problem.is_sparse else [""]
+    counts = [1, threads] if threads > 1 and work.n_weights * work.batch_size < _SMALL_STEP else [threads]
+    return [Variant(count, form, compiled=contender == "torch-compile") for count in counts for form in forms]
+
+
+def race(contender: str, problem: Problem, threads: int) -> Timing | None:
+    """The contender's fastest variant, or None if it cannot do this work."""
+    best: Timing | None = None
+    for variant in variants_of(contender, problem, threads):
+        if best:
+            variant = replace(variant, give_up_above=_CLEARLY_SLOWER * best.seconds)
+        # Only auxcore's process should pay for auxcore's copy of the weights, and only the peers' for theirs.
+        own = replace(problem, weights=[]) if contender == "auxcore" else replace(problem, pickled_network=b"")
+        timing = run_isolated(variant.threads, __name__, "run_variant", contender, own, variant)
+        notes = [timing.variant, variant.form, "1 thread" if variant.threads < threads else ""]
+        timing.variant = ", ".join(filter(None, notes))
+        if best is None or timing.seconds < best.seconds:
+            best = timing
+    return best
+
+
+def run_variant(contender: str, problem: Problem, variant: Variant) -> Timing:
+    module = import_module(f"{__name__}.with_{contender.removesuffix('-compile')}")
+    timing: Timing = (module.fit if problem.workload.action == "fit" else module.predict)(problem, variant)
+    timing.peak_bytes = timing.peak_bytes or peak_bytes()
+    return timing
