@@ -182,6 +182,7 @@ def test_date_spellings(save, cell, expected):
         ("a,b\n\xe9,1\n".encode("latin-1"), ["UTF-8"]),
         ("a,b\n1,2\n".encode("utf-16"), ["UTF-8"]),
         (gzip.compress(TABLE.encode(), mtime=0)[:-12], ["ended"]),
+        (b"\x93NUMPY\x01\0\x0c\0{'shape': (3", ["damaged"]),
         (b"PAR1 and no more", ["arquet"]),
         (b"PK\x03\x04 and no more", ["zip"]),
         (b"\0\0\x08\x01\0\0\0\x05ab", ["idx header"]),

@@ -21,6 +21,8 @@ from .formats import plain_file, reader_for
 __all__ = ["Conventions", "Data", "fold", "read", "read_targets", "stream"]
 
 _UNKNOWN = Conventions()
+# zipfile raises RuntimeError for encrypted members and unknown methods.
+_FILE_FAULTS = (ValueError, OSError, EOFError, RuntimeError, zlib.error, zipfile.BadZipFile, pa.ArrowException)
 
 
 def read(
@@ -79,6 +81,6 @@ def _chunks(path: str | os.PathLike[str], request: Request, as_targets: bool = F
                 yield data
     except UnicodeDecodeError as error:
         raise ValueError(f"{label}: it is not UTF-8 text; save it as CSV in UTF-8.") from error
-    except (ValueError, OSError, EOFError, zlib.error, zipfile.BadZipFile, pa.ArrowException) as error:
+    except _FILE_FAULTS as error:
         cause = getattr(error, "strerror", None) or " ".join(str(error).splitlines())
         raise ValueError(f"{label}: {cause}") from error

@@ -7,6 +7,7 @@ import os
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -72,8 +73,8 @@ def _npy(path: str) -> Mapper:
     def mapped() -> Any:
         try:
             return np.load(path, mmap_mode="r", allow_pickle=False)
-        except ValueError as error:
-            raise ValueError(f"an array is cut short or holds Python objects ({error}); save it again.") from error
+        except (ValueError, SyntaxError, TokenError) as error:  # the header is a Python literal
+            raise ValueError(f"an array is damaged or holds Python objects ({error}); save it again.") from error
 
     return mapped
 
