@@ -12,7 +12,7 @@ from .cells import contains, matches
 
 
 def _pattern(mark: str, group: str) -> str:
-    grouped = rf"[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+|[1-9]\d?(?:[{group}]\d\d)+[{group}]\d{{3}}"  # noqa: RUF001
+    grouped = rf"[1-9]\d{{0,2}}(?:[{group} '\x{{2019}}]\d{{3}})+|[1-9]\d?(?:[{group}]\d\d)+[{group}]\d{{3}}"
     return rf"^[-+]?(?:(?:\d+|{grouped})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?$"
 
 
