@@ -1,7 +1,8 @@
 """Races auxcore against JAX, PyTorch, scikit-learn, NumPy and onnxruntime, each in its own process (Linux only).
 
 A time is the median over epochs, or passes of calls, after the first, so it holds no compilation or input conversion.
-A peer's time is that of its fastest variant: sparse or densified input, and one thread where the work is small.
+A peer's time is that of its fastest variant: sparse or densified input, its random generator, and one thread where
+the work is small.
 """
 
 import argparse

@@ -12,16 +12,18 @@ from typing import Any
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # Inherited, these would hold OpenBLAS to another CPU's kernels, and so slow NumPy and scikit-learn.
 _BLAS_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+# Stops glibc from handing freed arrays back to the system, to fault them in again in the next call.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
 
 class JobError(RuntimeError):
     """The job's process failed; the message is what it wrote to stderr."""
 
 
-def run_isolated(threads: int, module: str, function: str, *arguments: object) -> Any:
+def run_isolated(threads: int, module: str, function: str, *arguments: object, keep_freed: bool = False) -> Any:
     """The result of `module.function(*arguments)`. The module is named, so that only the child imports it."""
     environment = {name: value for name, value in os.environ.items() if name not in _BLAS_OVERRIDES}
-    environment |= dict.fromkeys(_THREAD_COUNTS, str(threads))
+    environment |= dict.fromkeys(_THREAD_COUNTS, str(threads)) | (_KEEP_FREED_MEMORY if keep_freed else {})
     with tempfile.TemporaryDirectory() as folder:
         exchange = Path(folder, "job.pickle")
         exchange.write_bytes(pickle.dumps(arguments, pickle.HIGHEST_PROTOCOL))

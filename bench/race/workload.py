@@ -107,6 +107,7 @@ class Variant:
 
     threads: int
     form: str = ""  # what becomes of CSR input: "sparse" or "densified"
+    generator: str = ""  # of random numbers, where the contender has a choice
     compiled: bool = False
     give_up_above: float = float("inf")  # seconds a step, past which it has clearly lost to another variant
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from importlib import import_module
+from itertools import product
 
 from bench.race.worker import peak_bytes, run_isolated
 from bench.race.workload import Problem, Timing, Variant
@@ -30,19 +31,24 @@ def variants_of(contender: str, problem: Problem, threads: int) -> list[Variant]
 
     forms = ["sparse", "densified"] if problem.is_sparse else [""]
     counts = [1, threads] if threads > 1 and work.n_weights * work.batch_size < _SMALL_STEP else [threads]
-    return [Variant(count, form, compiled=contender == "torch-compile") for count in counts for form in forms]
+    generators = [""]
+    if contender == "jax":  # of its six, Philox draws masks fastest, and either may win at Gaussian noise
+        generators = ["philox2x32", "threefry2x32"] if work.noise_std else ["philox2x32"]
+    return [Variant(*choice, compiled=contender == "torch-compile") for choice in product(counts, forms, generators)]
 
 
 def race(contender: str, problem: Problem, threads: int) -> Timing | None:
     """The contender's fastest variant, or None if it cannot do this work."""
+    is_peer = contender != "auxcore"
+    # It makes NumPy's prediction up to 2.7× as fast. In training it only raised the peers' peak memory.
+    tuned = is_peer and problem.workload.action != "fit"
+    own = replace(problem, pickled_network=b"") if is_peer else replace(problem, weights=[])  # one copy in its peak
     best: Timing | None = None
     for variant in variants_of(contender, problem, threads):
         if best:
             variant = replace(variant, give_up_above=_CLEARLY_SLOWER * best.seconds)
-        # Only auxcore's process should pay for auxcore's copy of the weights, and only the peers' for theirs.
-        own = replace(problem, weights=[]) if contender == "auxcore" else replace(problem, pickled_network=b"")
-        timing = run_isolated(variant.threads, __name__, "run_variant", contender, own, variant)
-        notes = [timing.variant, variant.form, "1 thread" if variant.threads < threads else ""]
+        timing = run_isolated(variant.threads, __name__, "run_variant", contender, own, variant, keep_freed=tuned)
+        notes = [timing.variant, variant.form, variant.generator, "1 thread" if variant.threads < threads else ""]
         timing.variant = ", ".join(filter(None, notes))
         if best is None or timing.seconds < best.seconds:
             best = timing

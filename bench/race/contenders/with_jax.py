@@ -21,8 +21,7 @@ _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
 }
 _MOST_DRAWN_AHEAD = 2**24  # noise values; up to here, drawing an epoch's noise before the scan is faster
 
-# Of the six generators of JAX 0.10, this one gave the fastest steps; it draws masks about 4× as fast as the default.
-jax.config.update("jax_default_prng_impl", "philox2x32")
+jax.config.update("jax_threefry_partitionable", False)  # the default computes twice the hashes
 _jit = partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
 
 
@@ -98,7 +97,8 @@ def _epochs(problem: Problem, variant: Variant) -> Iterator[float]:
             new = jax.tree.map(partial(shared.updated, work, jnp.sqrt, count), gradients, weights, *moments)
             return (count + 1, *jax.tree.transpose(jax.tree.structure(weights), None, new)), loss
 
-        keys = jax.random.split(jax.random.key(seed), len(order))
+        keys = jax.random.split(jax.random.key(seed, impl=variant.generator), len(order))
+        losses: jax.Array
         state, losses = jax.lax.scan(step, state, (order, jax.vmap(draw)(keys) if ahead else keys))
         return state, losses.mean()
 
@@ -129,7 +129,7 @@ def predict(problem: Problem, variant: Variant) -> Timing:
 
         if work.action == "predict":
             return output({})
-        keys = jax.random.split(jax.random.key(seed), work.n_samples)
+        keys = jax.random.split(jax.random.key(seed, impl=variant.generator), work.n_samples)
         return jax.lax.map(lambda key: output(_draw_noise(work, x.shape, key)), keys)
 
     weights, seed = jax.device_put((problem.weights, 0))

@@ -15,7 +15,8 @@ _ACTIVATIONS = {"relu": "Relu", "tanh": "Tanh", "sigmoid": "Sigmoid", "identity"
 
 
 def _session(chain: list[Operation], shape: tuple[int, int], threads: int) -> Callable[[np.ndarray], np.ndarray]:
-    nodes, constants = [], []
+    nodes = []
+    constants: list[TensorProto] = []
     for index, (operator, arrays) in enumerate(chain):
         names = [f"constant{index}_{place}" for place in range(len(arrays))]
         constants += map(numpy_helper.from_array, arrays, names)
