@@ -1,0 +1,32 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from auxcore.columns import ColumnTransform
+
+class Transform:
+    n_columns: int
+    n_inputs: int
+    def __init__(self, columns: ColumnTransform) -> None: ...
+
+class Matrix:
+    source: Any
+    name: str
+    n_rows: int
+    n_columns: int
+    def __init__(self, X: Any, name: str = "X") -> None: ...
+    def check_cells(
+        self,
+        transform: Transform | None = None,
+        rows: NDArray[np.int64] | None = None,
+        low: float = ...,
+        high: float = ...,
+        allow_missing: bool = False,
+    ) -> None: ...
+    def transformed(
+        self, transform: Transform | None = None, rows: NDArray[np.int64] | None = None
+    ) -> NDArray[np.float32]: ...
+
+def aligned_zeros(count: int, dtype: DTypeLike = ...) -> NDArray[Any]: ...
+def as_rows(rows: ArrayLike | None, n_rows: int) -> NDArray[np.int64] | None: ...

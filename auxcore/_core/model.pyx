@@ -1,0 +1,184 @@
+"""A network as the kernels see it, and its predictions.
+
+Every call has a workspace of its own, so any number of threads may predict with one model.
+"""
+
+import numpy as np
+
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from cython.parallel cimport prange, threadid
+from libc.stdint cimport int64_t, uint64_t
+from libc.stdlib cimport free, malloc
+from libc.string cimport memset
+
+from auxcore._core cimport runtime
+from auxcore._core.matrix cimport address, aligned_zeros, as_matrix, select
+
+cnp.import_array()
+
+# In multiplications, counted as if nothing were skipped.
+cdef double WORTH_A_THREAD = 3e6
+cdef double WORTH_RELEASING_THE_GIL = 2e5
+cdef double BETWEEN_SIGNAL_CHECKS = 1e10
+
+
+cdef class Model:
+    """`layers` holds (inputs, units, activation code, noises); a noise is (kind code, weight, rate, mean gain).
+
+    The weights are read from `parameters`, and the factors on u from `levels`, as they are at each call.
+    """
+
+    def __init__(self, layers, input_noises, parameters, levels, Transform transform, variance_ratio):
+        self.parameters, self.levels, self.transform = parameters, levels, transform
+        self.arrays = [aligned_zeros(len(layers) * sizeof(aux_layer), np.uint8)]
+        cdef aux_layer *views = <aux_layer *>address(self.arrays[0])
+        cdef size_t offset = 0
+        for l, (inputs, units, activation, noises) in enumerate(layers):
+            views[l] = aux_layer(inputs, units, activation, <float *>address(parameters) + offset, self.stack(noises))
+            offset += (inputs + 1) * aux_padded(units)
+            self.n_outputs = units
+        self.multiplications = offset
+        self.view.n_layers, self.view.layers = len(layers), views
+        self.view.n_columns = views[0].inputs if transform is None else transform.n_columns
+        self.view.transform = NULL if transform is None else &transform.view
+        self.view.input_noise = self.stack(input_noises)
+        self.view.variance_ratio = self.padded(variance_ratio)
+
+    cdef const float *padded(self, object values) except? NULL:
+        if values is None:
+            return NULL
+        array = aligned_zeros(aux_padded(len(values)))
+        array[: len(values)] = values
+        self.arrays.append(array)
+        return <float *>address(array)
+
+    cdef aux_noise_stack stack(self, object noises) except *:
+        memory = aligned_zeros(len(noises) * sizeof(aux_noise), np.uint8)
+        self.arrays.append(memory)
+        cdef aux_noise *views = <aux_noise *>address(memory)
+        for i, (kind, weight, rate, mean_gain) in enumerate(noises):
+            views[i] = aux_noise(kind, self.padded(weight), self.padded(rate), self.padded(mean_gain))
+        return aux_noise_stack(len(noises), views)
+
+    cdef int check_columns(self, Matrix matrix) except -1:
+        if matrix.n_columns != self.view.n_columns:
+            raise ValueError(f"{matrix.name} has {matrix.n_columns} columns, but the network takes {self.view.n_columns}.")
+        return 0
+
+    cdef aux_request request(self, Matrix matrix) except *:
+        cdef aux_request request
+        self.check_columns(matrix)
+        memset(&request, 0, sizeof(request))
+        request.kernels, request.tiles, request.model = runtime.kernels(), runtime.tiles(), &self.view
+        request.input, request.samples = matrix.view, 1
+        request.draw.mean_dropout_at, request.draw.levels = -1, <float *>address(self.levels)
+        return request
+
+    def predict(self, X, n_threads, rows=None, bint raw=False):
+        cdef Matrix matrix = as_matrix(X)
+        cdef aux_request request = self.request(matrix)
+        cdef cnp.npy_intp[2] shape = [matrix.n_rows if rows is None else len(rows), self.n_outputs]
+        out = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT, 0)
+        request.raw, request.out = raw, <float *>address(out)
+        self.run(&request, matrix, rows, n_threads)
+        return out
+
+    def sample(self, X, n_threads, rows, int count, uint64_t seed, uint64_t first_sample, int64_t first_row=0,
+               bint shared_masks=False, bint with_variance=False):
+        """Outputs as (count, rows, outputs). With `with_variance`, also the variance from the last hidden layer's
+        dropout, which is then not sampled."""
+        cdef Matrix matrix = as_matrix(X)
+        cdef aux_request request = self.request(matrix)
+        out = np.empty((count, matrix.n_rows if rows is None else len(rows), self.n_outputs), np.float32)
+        variance = np.zeros_like(out) if with_variance else None
+        request.samples, request.sample_stride, request.out = count, out[0].size, <float *>address(out)
+        request.draw.random, request.draw.sampling, request.draw.shared_by_rows = True, True, shared_masks
+        request.draw.seed, request.draw.step, request.draw.first_row = seed, first_sample, first_row
+        if with_variance and self.view.variance_ratio:
+            request.variance, request.draw.mean_dropout_at = <float *>address(variance), self.view.n_layers - 1
+        self.run(&request, matrix, rows, n_threads)
+        return (out, variance) if with_variance else out
+
+    cdef int run(self, aux_request *request, Matrix matrix, object rows, object n_threads) except -1:
+        cdef Plan plan
+        plan.selection = select(matrix, rows)
+        plan.rows, plan.outputs = matrix.n_rows if rows is None else len(rows), self.n_outputs
+        if plan.rows == 0:
+            return 0
+        cdef double work = self.multiplications * plan.rows * request.samples
+        cdef int threads = runtime.threads_for(min(work / WORTH_A_THREAD, plan.rows * request.samples), n_threads)
+        cdef int64_t tasks = divide(&plan, request, threads, self.multiplications), first = 0, last
+        cdef int64_t per_round = threads * max(1, <int64_t>(BETWEEN_SIGNAL_CHECKS * tasks / work))
+        cdef aux_status status = AUX_OK
+        plan.workspace_size = runtime.run_size(request, plan.chunk)
+        plan.workspaces = <char *>malloc(threads * plan.workspace_size)
+        if not plan.workspaces:
+            raise MemoryError()
+        try:
+            if tasks == 1 and work < WORTH_RELEASING_THE_GIL:
+                status, first = run_task(&plan, request, 0, 0), 1
+            while first < tasks and status == AUX_OK:
+                last = min(tasks, first + per_round)
+                with nogil:
+                    status = run_tasks(&plan, request, first, last, threads)
+                first = last
+                PyErr_CheckSignals()
+        finally:
+            free(plan.workspaces)
+        if status != AUX_OK:
+            matrix.check_cells(self.transform, rows)
+            raise ValueError("The network's output overflows float32: the input or the weights are too large.")
+        return 0
+
+
+# A task is a chunk of rows and a group of samples.
+cdef struct Plan:
+    aux_selection selection
+    int64_t rows, chunks
+    int chunk, group, outputs
+    char *workspaces
+    size_t workspace_size
+
+
+cdef inline int64_t divide_up(int64_t a, int64_t b) noexcept nogil:
+    return (a + b - 1) // b
+
+
+cdef int64_t divide(Plan *plan, const aux_request *request, int threads, double multiplications) noexcept:
+    """Makes equal tasks, a multiple of `threads` where it can, and returns how many."""
+    plan.chunk = plan.chunks = plan.group = 1
+    if plan.rows * request.samples == 1:
+        return 1
+    plan.chunks = divide_up(plan.rows, runtime.chunk_rows(request))
+    if request.samples < threads:
+        plan.chunks = divide_up(plan.chunks, threads) * threads
+    plan.chunk = divide_up(plan.rows, plan.chunks)
+    plan.chunks = divide_up(plan.rows, plan.chunk)
+    cdef int64_t groups = <int64_t>(multiplications * plan.chunk * request.samples / BETWEEN_SIGNAL_CHECKS) + 1
+    if plan.chunks % threads:
+        groups = divide_up(groups, threads) * threads
+    plan.group = divide_up(request.samples, groups)
+    return plan.chunks * divide_up(request.samples, plan.group)
+
+
+cdef aux_status run_task(const Plan *plan, const aux_request *whole, int64_t task, int thread) noexcept nogil:
+    cdef aux_request request = whole[0]
+    cdef int64_t row = task % plan.chunks * plan.chunk, sample = task // plan.chunks * plan.group
+    cdef ptrdiff_t offset = sample * request.sample_stride + row * plan.outputs
+    request.samples = min(plan.group, whole.samples - sample)
+    request.draw.step += sample
+    request.out += offset
+    if request.variance:
+        request.variance += offset
+    return runtime.run(&request, aux_selection(plan.selection.index, row), min(plan.chunk, plan.rows - row),
+                       plan.workspaces + thread * plan.workspace_size)
+
+
+cdef aux_status run_tasks(const Plan *plan, const aux_request *request, int64_t first, int64_t last,
+                          int threads) noexcept nogil:
+    cdef int64_t task
+    cdef int failures = 0
+    for task in prange(first, last, num_threads=threads, schedule="guided"):
+        failures += run_task(plan, request, task, threadid()) != AUX_OK
+    return AUX_OUTPUT_NOT_FINITE if failures else AUX_OK

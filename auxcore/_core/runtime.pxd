@@ -1,0 +1,14 @@
+from libc.stdint cimport uint64_t
+
+from auxcore._core.engine cimport *
+
+cdef const aux_kernels *kernels() noexcept nogil
+cdef aux_tiles tiles() noexcept nogil
+cdef uint64_t flush_denormals() noexcept nogil
+cdef void restore_denormals(uint64_t saved) noexcept nogil
+cdef int chunk_rows(const aux_request *request) noexcept nogil
+cdef size_t run_size(const aux_request *request, int rows) noexcept nogil
+cdef aux_status run(const aux_request *request, aux_selection selection, int rows, void *workspace) noexcept nogil
+
+cdef int threads_for(double worthwhile, object n_threads) except -1
+cdef void report_crowding(int threads, double cpu_share) noexcept

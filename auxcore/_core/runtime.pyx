@@ -1,0 +1,131 @@
+"""Which kernels run, and on how many threads. The C sources are linked here, once."""
+
+import os
+from contextlib import contextmanager
+from functools import cache
+
+from libc.stdint cimport uint32_t
+
+from auxcore._core.team cimport HAS_OPENMP, omp_get_max_threads, wall_seconds
+
+PAD, PANEL, MAX_STACK = AUX_PAD, AUX_PANEL, AUX_MAX_STACK
+OPENMP = bool(HAS_OPENMP)
+MAX_THREADS = 1024
+
+cdef const aux_kernels *chosen_kernels = aux_kernels_at(0)
+cdef aux_tiles chosen_tiles = AUX_TILES_AUTO
+cdef object forced_threads = None
+cdef object importing_process = os.getpid()
+cdef int crowded_limit = 1
+cdef double crowded_until = 0
+
+
+cdef const aux_kernels *kernels() noexcept nogil:
+    return chosen_kernels
+
+
+cdef aux_tiles tiles() noexcept nogil:
+    return chosen_tiles
+
+
+cdef uint64_t flush_denormals() noexcept nogil:
+    return aux_flush_denormals()
+
+
+cdef void restore_denormals(uint64_t saved) noexcept nogil:
+    aux_restore_denormals(saved)
+
+
+cdef int chunk_rows(const aux_request *request) noexcept nogil:
+    return aux_chunk_rows(request)
+
+
+cdef size_t run_size(const aux_request *request, int rows) noexcept nogil:
+    return aux_run_size(request, rows)
+
+
+cdef aux_status run(const aux_request *request, aux_selection selection, int rows, void *workspace) noexcept nogil:
+    cdef uint64_t mode = aux_flush_denormals()
+    cdef aux_status status = aux_run(request, selection, rows, workspace)
+    aux_restore_denormals(mode)
+    return status
+
+
+def instruction_sets():
+    """The kernel builds that this CPU can run, best first."""
+    names = []
+    while aux_kernels_at(len(names)):
+        names.append(aux_kernels_at(len(names)).name.decode())
+    return names
+
+
+def instruction_set():
+    return chosen_kernels.name.decode()
+
+
+cdef const aux_kernels *kernels_named(name) except NULL:
+    if name not in instruction_sets():
+        raise ValueError(f"This CPU cannot run the instruction set {name!r}; it has {', '.join(instruction_sets())}.")
+    return aux_kernels_at(instruction_sets().index(name))
+
+
+@contextmanager
+def override(instruction_set=None, tiles="auto", threads=None):
+    """For tests and benchmarks: force, for the whole process, what is otherwise chosen by measurement."""
+    global chosen_kernels, chosen_tiles, forced_threads
+    cdef const aux_kernels *kernels_before = chosen_kernels
+    before = chosen_tiles, forced_threads
+    try:
+        chosen_tiles, forced_threads = <aux_tiles><int>("auto", "dense", "sparse").index(tiles), threads
+        if instruction_set is not None:
+            chosen_kernels = kernels_named(instruction_set)
+        yield
+    finally:
+        chosen_kernels = kernels_before
+        chosen_tiles, forced_threads = before
+
+
+if os.environ.get("AUXCORE_ISA"):
+    chosen_kernels = kernels_named(os.environ["AUXCORE_ISA"])
+
+
+@cache
+def _usable_cpus():
+    from joblib import cpu_count  # knows affinity masks and container quotas
+
+    return cpu_count()
+
+
+def thread_limit(n_threads=None):
+    """The most threads that a pass may use."""
+    # GNU OpenMP's pool does not survive a fork: a child that started a team would wait for it for ever.
+    if not HAS_OPENMP or os.getpid() != importing_process:
+        return 1
+    if n_threads is None:
+        return 1 if omp_get_max_threads() == 1 else min(omp_get_max_threads(), _usable_cpus())
+    return n_threads
+
+
+cdef int threads_for(double worthwhile, object n_threads) except -1:
+    """Threads for a pass whose work would repay `worthwhile` of them. No result depends on the answer."""
+    if forced_threads is not None:
+        return thread_limit(forced_threads)
+    if worthwhile < 2:
+        return 1
+    if wall_seconds() < crowded_until:
+        worthwhile = min(worthwhile, crowded_limit)
+    return <int>min(worthwhile, <double>thread_limit(n_threads))
+
+
+cdef void report_crowding(int threads, double cpu_share) noexcept:
+    """A team moves at the pace of its most starved member, so on a busy machine a smaller one is faster."""
+    global crowded_limit, crowded_until
+    if cpu_share < 0.7:
+        crowded_limit, crowded_until = max(1, threads // 2), wall_seconds() + 0.5
+
+
+def philox(counter, uint64_t key):
+    """One Philox4x32-10 block, from the code that the kernels use."""
+    cdef uint32_t[4] words = counter
+    chosen_kernels.philox(words, key)
+    return tuple(words)

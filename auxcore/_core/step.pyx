@@ -1,0 +1,85 @@
+"""One training step, run by every thread of a team.
+
+Each value has one writer and each sum a fixed order, so any number of threads gives the same bits. Small layers are
+split by rows, which carries a thread from the input to the loss without waiting. Large ones are split by panels of
+weights, so that each weight is read once. The backward pass is split by the rows of the weights.
+"""
+
+from auxcore._core.team cimport panel_parts, share_of, team_wait
+
+cdef enum:
+    SMALL_LAYER = 1 << 16  # weights that every thread may as well read
+
+
+cdef inline int forward_parts(const aux_layer *layer, int threads) noexcept nogil:
+    return 1 if <size_t>layer.inputs * layer.units <= SMALL_LAYER else panel_parts(layer.units, threads)
+
+
+cdef void forward_pass(const Job *job, const Step *step, team_member me, float *scratch) noexcept nogil:
+    cdef aux_span own_rows = share_of(step.rows, 1, me.index, me.size), rows, units, some
+    cdef const aux_model *model = job.model
+    cdef aux_forward layer
+    cdef int l, row, parts, parts_before = 1
+
+    job.kernels.gather(model, &job.input, step.selection, own_rows, &job.stages[0].input)
+    job.kernels.corrupt_input(&model.input_noise, model.layers[0].inputs, &step.draw, own_rows, &job.stages[0].input)
+
+    for l in range(model.n_layers):
+        layer.layer, layer.position, layer.tiles, layer.draw = &model.layers[l], l + 1, job.tiles, &step.draw
+        layer.input, layer.output, layer.slope = job.stages[l].input, job.stages[l].output, job.stages[l].delta
+        layer.raw = l == model.n_layers - 1 and job.loss.kind >= AUX_SOFTMAX_ENTROPY
+        parts = forward_parts(layer.layer, me.size)
+        if parts > 1 or parts_before > 1:
+            team_wait(me)
+        parts_before = parts
+        units = share_of(layer.layer.units, AUX_PANEL, me.index % parts, parts)
+        rows = share_of(step.rows, 1, me.index // parts, me.size // parts)
+        some.end = rows.begin
+        while some.end < rows.end:
+            some = aux_span(some.end, min(rows.end, some.end + FORWARD_ROWS))
+            job.kernels.forward(&layer, some, units, scratch)
+    if parts_before > 1:
+        team_wait(me)
+
+    for row in range(own_rows.begin, own_rows.end):
+        job.row_weight[row] = <float>1 / step.rows
+        if job.sample_weight:
+            job.row_weight[row] *= job.sample_weight[aux_selected(step.selection, row)]
+    job.kernels.loss(&job.loss, step.selection, own_rows, layer.output, job.row_weight, layer.slope, job.row_loss, scratch)
+
+
+cdef void backward_pass(const Job *job, const Step *step, team_member me, float *scratch) noexcept nogil:
+    cdef aux_backward layer
+    cdef const Stage *stage
+    cdef int l, parts
+    layer.rows, layer.tiles, layer.update = step.rows, job.tiles, &step.update
+    layer.row_weight, layer.variance_loss = job.row_weight, job.variance_loss
+    layer.variance_ratio = job.model.variance_ratio if job.marginalize else NULL
+    for l in range(job.model.n_layers - 1, -1, -1):
+        team_wait(me)
+        stage = &job.stages[l]
+        layer.inputs, layer.units = job.model.layers[l].inputs, job.model.layers[l].units
+        layer.weights, layer.state, layer.idle = stage.weights, stage.state, stage.idle
+        layer.input, layer.delta = stage.input, stage.delta
+        layer.input_delta = job.stages[l - 1].delta if l else aux_block(NULL, 0)
+        # An input's gradient sums over all panels, so only the first layer can be split by panels too.
+        parts = 1 if l else panel_parts(layer.units, me.size)
+        job.kernels.backward(&layer, share_of(layer.inputs, AUX_PAD, me.index // parts, me.size // parts),
+                             share_of(layer.units, AUX_PANEL, me.index % parts, parts), scratch)
+        job.kernels.update_bias(&layer, share_of(layer.units, AUX_PANEL, me.index, me.size))
+        layer.variance_ratio = NULL
+
+
+cdef void train_step(const Job *job, const Step *step, team_member me, float *scratch) noexcept nogil:
+    """The caller waits for the team before the next step."""
+    cdef const aux_layer *layer
+    cdef int l
+    forward_pass(job, step, me, scratch)
+    backward_pass(job, step, me, scratch)
+    if job.max_norm > 0 or job.stages[0].average:
+        team_wait(me)
+        for l in range(job.model.n_layers):
+            layer = &job.model.layers[l]
+            job.kernels.finish_weights(job.stages[l].weights, job.stages[l].average, layer.inputs, layer.units,
+                                       share_of(layer.units, AUX_PANEL, (me.index + l) % me.size, me.size),
+                                       job.max_norm, step.average_mix)

@@ -1,0 +1,83 @@
+/* The threads of one pass: how they split work and wait for each other.
+ *
+ * OpenMP starts them, but its barrier spins for milliseconds, which starves a busy machine. Ours spins briefly and
+ * then yields. Each thread writes only its own cache line. */
+#ifndef AUX_TEAM_H
+#define AUX_TEAM_H
+
+#include <sched.h>
+#include <stdatomic.h>
+#include <time.h>
+
+#include "engine.h"
+
+#ifdef _OPENMP
+#include <omp.h>
+enum { HAS_OPENMP = 1 };
+#else
+enum { HAS_OPENMP = 0 };
+#define omp_get_max_threads() 1
+#define omp_get_num_threads() 1
+#endif
+
+/* Two cache lines, since CPUs fetch them in pairs. */
+typedef struct {
+  _Atomic uint64_t barriers_reached;
+  char padding[120];
+} team_slot;
+
+typedef struct {
+  int index, size;
+  team_slot *slots;
+} team_member;
+
+static inline double seconds_on(clockid_t clock) {
+  struct timespec now;
+  clock_gettime(clock, &now);
+  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+static inline double wall_seconds(void) { return seconds_on(CLOCK_MONOTONIC); }
+static inline double thread_seconds(void) { return seconds_on(CLOCK_THREAD_CPUTIME_ID); }
+
+static inline void team_wait(team_member me) {
+  enum { SPINS = 256 };
+  if (me.size == 1) return;
+  uint64_t reached = atomic_load_explicit(&me.slots[me.index].barriers_reached, memory_order_relaxed) + 1;
+  atomic_store_explicit(&me.slots[me.index].barriers_reached, reached, memory_order_release);
+  for (int other = 0, spins = 0; other < me.size; other++)
+    while (atomic_load_explicit(&me.slots[other].barriers_reached, memory_order_acquire) < reached) {
+      if (spins >= SPINS) {
+        sched_yield();
+        continue;
+      }
+      spins++;
+#if defined(__x86_64__)
+      __builtin_ia32_pause();
+#elif defined(__aarch64__)
+      __asm__ volatile("isb");
+#endif
+    }
+}
+
+/* Part `part` of `parts` nearly equal ranges of `count` items, cut at multiples of `grain`. */
+static inline aux_span share_of(int count, int grain, int part, int parts) {
+  int64_t grains = (count + grain - 1) / grain;
+  return (aux_span){aux_min(count, (int)(grains * part / parts) * grain),
+                    aux_min(count, (int)(grains * (part + 1) / parts) * grain)};
+}
+
+/* The largest divisor of `threads` that shares a layer's panels evenly enough; the other factor splits the other axis. */
+static inline int panel_parts(int units, int threads) {
+  for (int parts = threads; parts > 1; parts--) {
+    if (threads % parts) continue;
+    int largest = 0;
+    for (int part = 0; part < parts; part++) {
+      aux_span share = share_of(units, AUX_PANEL, part, parts);
+      largest = aux_max(largest, share.end - share.begin);
+    }
+    if ((double)largest * parts <= 1.1 * units) return parts;
+  }
+  return 1;
+}
+
+#endif

@@ -1,0 +1,77 @@
+/* auxcore's C interface: prediction with a trained network.
+ *
+ * Nothing here allocates, starts a thread or keeps state, and only libm is needed. Any number of threads may share a
+ * model, each with a workspace of its own. */
+#ifndef AUXCORE_H
+#define AUXCORE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+  AUX_PAD = 16,    /* every per-unit array is padded with zeros to a multiple of this */
+  AUX_PANEL = 128, /* columns in one panel of a weight matrix */
+  AUX_MAX_STACK = 8 /* auxiliary neurons on one layer */
+};
+
+typedef enum { AUX_IDENTITY, AUX_RELU, AUX_SIGMOID, AUX_TANH, AUX_SILU, AUX_EXP, AUX_SOFTMAX } aux_activation;
+typedef enum { AUX_DROPOUT, AUX_KICK, AUX_GAUSSIAN, AUX_UNIFORM } aux_noise_kind;
+typedef enum { AUX_OK, AUX_INPUT_NOT_FINITE, AUX_OUTPUT_NOT_FINITE, AUX_WORKSPACE_TOO_SMALL } aux_status;
+
+/* One auxiliary neuron per unit. */
+typedef struct {
+  aux_noise_kind kind;
+  const float *weight;    /* u; for dropout, the gain of a kept unit */
+  const float *rate;      /* P(r = 1), for dropout and kicks */
+  const float *mean_gain; /* dropout's factor at prediction; NULL for 1 */
+} aux_noise;
+
+typedef struct {
+  int count;
+  const aux_noise *noises;
+} aux_noise_stack;
+
+/* `weights` is a run of panels, each a row-major (inputs + 1) x AUX_PANEL matrix whose last row is the bias.
+ * The last panel is only as wide as its units, rounded up to AUX_PAD. */
+typedef struct {
+  int inputs, units;
+  aux_activation activation;
+  const float *weights;
+  aux_noise_stack noise;
+} aux_layer;
+
+/* Input j reads x = row[source[j]] and is fill[j] if x is NaN, else x == shift[j] if indicator[j],
+ * else (x - shift[j]) * scale[j] clipped to [low[j], high[j]]. */
+typedef struct {
+  const int32_t *source; /* NULL: input j reads column j */
+  const double *shift, *scale;
+  const float *low, *high, *fill;
+  const int32_t *indicator;
+  int keeps_zeros; /* no source, and 0 maps to 0 */
+} aux_transform;
+
+typedef struct {
+  int n_columns, n_layers;
+  const aux_layer *layers;
+  const aux_transform *transform; /* may be NULL */
+  aux_noise_stack input_noise;
+  const float *variance_ratio;    /* variance / mean^2 of each unit of the last hidden layer under dropout, or NULL */
+} aux_model;
+
+/* Bytes of workspace that predict `rows` rows at full speed. It stops growing at a few hundred rows. */
+size_t aux_workspace_size(const aux_model *model, size_t rows);
+
+/* Expected activations of `rows` rows of `x` (row-major, n_columns wide), written to `out` (rows x outputs).
+ * `variance`, if not NULL, gets the variance that the last hidden layer's dropout gives each output before its
+ * activation. Any workspace of at least aux_workspace_size(model, 1) bytes will do; it need not be aligned. */
+aux_status aux_predict(const aux_model *model, const float *x, size_t rows, float *out, float *variance,
+                       void *workspace, size_t workspace_size);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,191 @@
+/* What the Cython passes and predict.c share with the kernels. Not a public interface.
+ *
+ * A kernel does a range of rows or units on the calling thread. No result depends on how the ranges are cut. */
+#ifndef AUX_ENGINE_H
+#define AUX_ENGINE_H
+
+#include <stdbool.h>
+
+#include "auxcore.h"
+
+enum {
+  AUX_UNIT_BLOCK = 64,    /* units that the dense backward pass handles at once */
+  AUX_MAX_DEPTH_BLOCKS = 32,
+  AUX_SWEEP_CELLS = 1 << 17 /* units x rows that the sparse backward pass lists at once */
+};
+
+typedef enum { AUX_TILES_AUTO, AUX_TILES_DENSE, AUX_TILES_SPARSE } aux_tiles;
+typedef enum { AUX_STORE_GRADIENT, AUX_SGD, AUX_ADAM, AUX_ADADELTA } aux_optimizer;
+typedef enum { AUX_SQUARED, AUX_HUBER, AUX_QUANTILE, AUX_SOFTMAX_ENTROPY, AUX_BINARY_ENTROPY, AUX_POISSON } aux_loss_kind;
+
+typedef struct { int begin, end; } aux_span;
+
+/* Rows of floats, each zero-padded to AUX_PAD. */
+typedef struct { float *data; ptrdiff_t stride; } aux_block;
+
+/* List r holds the entries begin[r] to end[r], in order of index. */
+typedef struct { int32_t *begin, *end, *index; float *value; } aux_lists;
+
+/* A layer's input: lists of non-zeros by row where dense.data is NULL. */
+typedef struct { aux_block dense; aux_lists lists; } aux_batch;
+
+/* The caller's data: strided, or CSR with sorted, distinct indices where indptr is set. */
+typedef struct {
+  const void *data, *indices, *indptr;
+  ptrdiff_t row_stride, column_stride; /* in elements */
+  bool doubles, wide_indices;
+  int longest_row; /* entries, for CSR */
+} aux_matrix;
+
+/* Batch row b is the matrix's row index[first + b], or first + b without an index. */
+typedef struct { const int64_t *index; int64_t first; } aux_selection;
+
+/* Which random numbers a pass uses. */
+typedef struct {
+  bool random;         /* false: expected activations */
+  bool sampling;       /* the stream: sampling or training */
+  bool shared_by_rows; /* every row gets row 0's numbers */
+  int mean_dropout_at; /* the position whose dropout is replaced by its mean, or -1 */
+  uint64_t seed, step;
+  uint32_t first_row;
+  const float *levels; /* factors on u, at [position * AUX_MAX_STACK + place in the stack]; may be NULL */
+} aux_draw;
+
+/* Position 0 is the input and position l + 1 is layer l. */
+typedef struct {
+  const aux_layer *layer;
+  int position;
+  bool raw; /* leave the scores as they are */
+  aux_tiles tiles;
+  const aux_draw *draw;
+  aux_batch input;
+  aux_block output;
+  aux_block slope; /* d output / d score; data may be NULL */
+} aux_forward;
+
+/* One step's constants. Adam's bias corrections are folded into rate and epsilon. */
+typedef struct {
+  aux_optimizer kind;
+  float rate, keep; /* keep = 1 - decoupled decay */
+  float beta1, beta2, epsilon;
+  bool nesterov;
+} aux_update;
+
+typedef struct {
+  int inputs, units, rows;
+  aux_tiles tiles;
+  float *weights;
+  float *state;     /* panels like the weights', but each row holds its slots side by side */
+  int32_t *idle;    /* [panel][input]: steps of decay that ADADELTA still owes the row */
+  const aux_update *update;
+  aux_batch input;
+  aux_block delta;       /* d loss / d score */
+  aux_block input_delta; /* arrives as the slope of the layer below and leaves as its delta; data may be NULL */
+  /* Marginalized dropout, where variance_ratio is not NULL. */
+  const float *variance_ratio, *row_weight;
+  double *variance_loss; /* per input, added to */
+} aux_backward;
+
+typedef struct {
+  aux_loss_kind kind;
+  int outputs;
+  float smoothing;
+  const float *parameter; /* per output: Huber's delta or the quantile */
+  const int32_t *labels;  /* class numbers, or NULL to read `targets`, where NaN cells are left out */
+  aux_matrix targets;
+  const aux_transform *transform;
+} aux_loss;
+
+typedef struct {
+  const char *name;
+  bool (*gather)(const aux_model *, const aux_matrix *, aux_selection, aux_span rows, const aux_batch *);
+  void (*corrupt_input)(const aux_noise_stack *, int units, const aux_draw *, aux_span rows, const aux_batch *);
+  void (*forward)(const aux_forward *, aux_span rows, aux_span units, float *scratch);
+  void (*activate)(const aux_forward *, aux_span rows, aux_span units);
+  void (*softmax)(aux_block, int rows, int units);
+  void (*output_variance)(const aux_layer *, const float *ratio, aux_block input, int rows, aux_block variance);
+  void (*loss)(const aux_loss *, aux_selection, aux_span rows, aux_block scores, const float *row_weight,
+               aux_block delta, double *row_loss, float *scratch);
+  void (*backward)(const aux_backward *, aux_span inputs, aux_span units, float *scratch);
+  void (*update_bias)(const aux_backward *, aux_span units);
+  void (*finish_weights)(float *weights, float *average, int inputs, int units, aux_span, float max_norm, float mix);
+  void (*philox)(uint32_t counter[4], uint64_t key);
+} aux_kernels;
+
+/* The tables that this CPU can run, best first; NULL past the last. */
+const aux_kernels *aux_kernels_at(int rank);
+
+/* Denormals make long runs crawl. Each worker flushes them to zero for the length of a call. */
+uint64_t aux_flush_denormals(void);
+void aux_restore_denormals(uint64_t saved);
+
+/* A prediction in full generality. Sample s of batch row b goes to out[s * sample_stride + b * outputs]. */
+typedef struct {
+  const aux_kernels *kernels;
+  const aux_model *model;
+  aux_tiles tiles;
+  aux_matrix input;
+  aux_draw draw; /* sample s uses step + s */
+  int samples;
+  bool raw;
+  float *out, *variance;
+  ptrdiff_t sample_stride;
+} aux_request;
+
+int aux_chunk_rows(const aux_request *);
+size_t aux_run_size(const aux_request *, int rows);
+/* Rows selection.first onward, at most aux_chunk_rows of them, to the start of out and variance. */
+aux_status aux_run(const aux_request *, aux_selection, int rows, void *workspace);
+
+static inline int aux_min(int a, int b) { return a < b ? a : b; }
+static inline int aux_max(int a, int b) { return a > b ? a : b; }
+static inline int aux_padded(int n) { return (n + AUX_PAD - 1) & -AUX_PAD; }
+/* An odd number of cache lines, so that a column of a block spreads over all cache sets. */
+static inline ptrdiff_t aux_stride(int n) { return aux_padded(n) | AUX_PAD; }
+static inline int aux_panel_width(int units, int first) { return aux_min(AUX_PANEL, aux_padded(units) - first); }
+static inline size_t aux_panel_offset(int inputs, int first) { return (size_t)(inputs + 1) * (size_t)first; }
+static inline int aux_state_slots(aux_optimizer kind) { return kind >= AUX_ADAM ? 2 : 1; }
+static inline float *aux_row(aux_block block, int row) { return block.data + row * block.stride; }
+static inline int64_t aux_selected(aux_selection selection, int row) {
+  return selection.index ? selection.index[selection.first + row] : selection.first + row;
+}
+
+static inline int aux_sweep_inputs(int rows) {
+  return aux_max(AUX_PAD, aux_min(1024, AUX_SWEEP_CELLS / rows) & -AUX_PAD);
+}
+
+/* Scratch, in floats. Pages that sparse data does not reach are never touched. */
+static inline size_t aux_forward_scratch(int rows, int listed_inputs) {
+  return (size_t)aux_padded(rows) * (AUX_MAX_DEPTH_BLOCKS + 3) + 2 * ((size_t)rows * aux_padded(listed_inputs) + AUX_PAD) +
+         4 * (size_t)aux_padded(listed_inputs);
+}
+static inline size_t aux_backward_scratch(int rows) {
+  size_t sweep = (size_t)aux_sweep_inputs(rows), padded = (size_t)aux_padded(rows);
+  return 3 * (sweep * padded + AUX_PAD) + 3 * sweep + padded * AUX_UNIT_BLOCK + 3 * AUX_UNIT_BLOCK * AUX_PANEL;
+}
+
+/* Whether CSR rows can reach the first layer as lists: the transform and the noise must leave zeros alone. */
+static inline bool aux_input_stays_sparse(const aux_model *model, const aux_matrix *input, bool random) {
+  bool sparse = input->indptr && (!model->transform || model->transform->keeps_zeros);
+  for (int i = 0; i < model->input_noise.count; i++) {
+    aux_noise_kind kind = model->input_noise.noises[i].kind;
+    sparse &= kind == AUX_DROPOUT || (kind != AUX_KICK && !random);
+  }
+  return sparse;
+}
+
+/* Floats that aux_input_batch lays out. */
+static inline size_t aux_input_size(const aux_model *model, const aux_matrix *input, bool random, int rows) {
+  if (!aux_input_stays_sparse(model, input, random)) return (size_t)rows * aux_stride(model->layers[0].inputs);
+  return 2 * (aux_padded(rows) + (size_t)rows * aux_padded(input->longest_row));
+}
+
+static inline aux_batch aux_input_batch(const aux_model *model, const aux_matrix *input, bool random, int rows,
+                                        float *memory) {
+  if (!aux_input_stays_sparse(model, input, random))
+    return (aux_batch){.dense = {memory, aux_stride(model->layers[0].inputs)}};
+  int32_t *begin = (int32_t *)memory, *end = begin + aux_padded(rows), *index = end + aux_padded(rows);
+  return (aux_batch){.lists = {begin, end, index, (float *)index + (size_t)rows * aux_padded(input->longest_row)}};
+}
+
+#endif

@@ -1,0 +1,91 @@
+/* C = start + A B, with A read one scalar at a time and B by vectors. Each sum runs in order of depth. */
+
+/* 6 x 4 sums, 4 vectors of B and a scalar of A take 29 of 32 registers; 6 x 2 takes 15 of 16. */
+enum { TILE_ROWS = 6, TILE_VECTORS = REGISTERS / 8 };
+
+typedef struct {
+  int rows, depth, width; /* width is a multiple of LANES */
+  const float *a;
+  ptrdiff_t a_row, a_step;
+  const float *b;
+  ptrdiff_t b_step;
+  const float *start;
+  ptrdiff_t start_row; /* 0 repeats one row, such as the bias */
+  aux_block c;
+  const float *next; /* `next_floats` from here are wanted after this product */
+  size_t next_floats;
+} dense_product;
+
+static const float zero_row[AUX_PANEL] = {0};
+
+INLINE void dense_tile(const int ROWS, const int VECTORS, const dense_product *p, int row, int column, lookahead *shared) {
+  vec sum[8][TILE_VECTORS];
+  const float *a = p->a + row * p->a_row, *b = p->b + column, *start = p->start + row * p->start_row + column;
+  const ptrdiff_t a_row = p->a_row, a_step = p->a_step, b_step = p->b_step;
+  lookahead ahead = *shared;
+  UNROLL for (int r = 0; r < ROWS; r++)
+    UNROLL for (int v = 0; v < VECTORS; v++) sum[r][v] = vload(start + r * p->start_row + v * LANES);
+  for (int k = p->depth; k > 0; k--, a += a_step, b += b_step) {
+    vec right[TILE_VECTORS];
+    UNROLL for (int v = 0; v < VECTORS; v++) right[v] = vload(b + v * LANES);
+    if (VECTORS > 1) advance(&ahead);
+    UNROLL for (int r = 0; r < ROWS; r++) {
+      vec left = vsplat(a[r * a_row]);
+      UNROLL for (int v = 0; v < VECTORS; v++) sum[r][v] = vfma(left, right[v], sum[r][v]);
+    }
+  }
+  const aux_block c = p->c;
+  UNROLL for (int r = 0; r < ROWS; r++)
+    UNROLL for (int v = 0; v < VECTORS; v++) vstore(aux_row(c, row + r) + column + v * LANES, sum[r][v]);
+  *shared = ahead;
+}
+
+INLINE void dense_strip(const int VECTORS, const dense_product *p, int column, lookahead *ahead) {
+  const int ROWS = VECTORS < TILE_VECTORS ? 8 : TILE_ROWS; /* narrow tiles need more rows to hide latency */
+  int row = 0;
+  /* Eight rows left go as 4 + 4, since a tile of two cannot keep the multipliers busy. */
+  for (; p->rows - row >= ROWS && p->rows - row != ROWS + 2; row += ROWS) dense_tile(ROWS, VECTORS, p, row, column, ahead);
+  for (; p->rows - row >= 4; row += 4) dense_tile(4, VECTORS, p, row, column, ahead);
+  for (; p->rows - row >= 2; row += 2) dense_tile(2, VECTORS, p, row, column, ahead);
+  if (row < p->rows) dense_tile(1, VECTORS, p, row, column, ahead);
+}
+
+static __attribute__((noinline)) void multiply_dense(const dense_product *p) {
+  enum { STRIP = TILE_VECTORS * LANES };
+  size_t tiles = (size_t)((p->rows + TILE_ROWS - 1) / TILE_ROWS) * (size_t)((p->width + STRIP - 1) / STRIP);
+  lookahead ahead = p->next ? look_ahead(p->next, p->next_floats, tiles * (size_t)p->depth) : (lookahead){(uintptr_t)p, 0};
+  int column = 0;
+  for (; p->width - column >= STRIP; column += STRIP) dense_strip(TILE_VECTORS, p, column, &ahead);
+  for (; TILE_VECTORS > 2 && p->width - column >= 2 * LANES; column += 2 * LANES) dense_strip(2, p, column, &ahead);
+  if (column < p->width) dense_strip(1, p, column, &ahead);
+}
+
+/* Cuts the depth into blocks whose strip of B stays in the first cache. With `streams`, B is one run of memory that
+ * is fetched a block ahead. */
+static void multiply_dense_blocked(dense_product p, bool streams) {
+  enum { DEPTH_BLOCK = 128 };
+  for (int left = p.depth; left > 0; left -= p.depth) {
+    p.depth = left < DEPTH_BLOCK + DEPTH_BLOCK / 4 ? left : DEPTH_BLOCK;
+    if (streams) p.next = p.b + p.depth * p.b_step, p.next_floats = (size_t)(p.depth * p.b_step);
+    multiply_dense(&p);
+    p.a += p.depth * p.a_step, p.b += p.depth * p.b_step;
+    p.start = p.c.data, p.start_row = p.c.stride, p.next = NULL;
+  }
+}
+
+/* Loads a square of LANES rows from `row` on, transposed. Rows from `rows` on count as zeros. */
+INLINE void load_transposed(const float *from, ptrdiff_t stride, int row, int rows, vec square[LANES]) {
+  UNROLL for (int i = 0; i < LANES; i++) square[i] = row + i < rows ? vload(from + (row + i) * stride) : vsplat(0);
+  vtranspose(square);
+}
+
+/* to[column][row] = from[row][column], for rows padded to LANES. */
+static void transpose(const float *from, ptrdiff_t stride, int rows, int columns, aux_block to) {
+  for (int row = 0; row < rows; row += LANES)
+    for (int column = 0; column < columns; column += LANES) {
+      vec square[LANES];
+      load_transposed(from + column, stride, row, rows, square);
+      UNROLL for (int i = 0; i < LANES; i++)
+        if (column + i < columns) vstore(aux_row(to, column + i) + row, square[i]);
+    }
+}

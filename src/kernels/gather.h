@@ -1,0 +1,116 @@
+/* Reads rows of the caller's matrix through the column transform. */
+
+INLINE double matrix_value(const aux_matrix *matrix, ptrdiff_t at) {
+  return matrix->doubles ? ((const double *)matrix->data)[at] : ((const float *)matrix->data)[at];
+}
+
+INLINE int64_t csr_integer(const aux_matrix *matrix, const void *array, int64_t at) {
+  return matrix->wide_indices ? ((const int64_t *)array)[at] : ((const int32_t *)array)[at];
+}
+
+/* Infinities stay infinite, so that the caller finds them. */
+INLINE float transformed(const aux_transform *transform, int j, double x) {
+  double shift = transform->shift[j];
+  float y = (float)((x - shift) * transform->scale[j]);
+  float low = transform->low[j], high = transform->high[j], fill = transform->fill[j], matches = x == shift;
+  y = y < low ? low : y;
+  y = y > high ? high : y;
+  y = transform->indicator[j] ? matches : y;
+  y = fabs(x) > DBL_MAX ? INFINITY : y;
+  return x != x ? fill : y;
+}
+
+INLINE float cell(const aux_transform *transform, int j, double x) {
+  return transform ? transformed(transform, j, x) : (float)x;
+}
+
+static double csr_lookup(const aux_matrix *matrix, int64_t begin, int64_t end, int column) {
+  while (begin < end) {
+    int64_t middle = begin + (end - begin) / 2, found = csr_integer(matrix, matrix->indices, middle);
+    if (found == column) return matrix_value(matrix, middle);
+    if (found < column) begin = middle + 1;
+    else end = middle;
+  }
+  return 0;
+}
+
+static void expand_csr_row(const aux_matrix *matrix, const aux_transform *transform, int64_t row, int n, float *out) {
+  int64_t begin = csr_integer(matrix, matrix->indptr, row), end = csr_integer(matrix, matrix->indptr, row + 1);
+  if (transform && transform->source) {
+    for (int j = 0; j < n; j++) out[j] = transformed(transform, j, csr_lookup(matrix, begin, end, transform->source[j]));
+    return;
+  }
+  if (!transform || transform->keeps_zeros) memset(out, 0, (size_t)n * sizeof *out);
+  else
+    for (int j = 0; j < n; j++) out[j] = transformed(transform, j, 0);
+  for (int64_t e = begin; e < end; e++) {
+    int j = (int)csr_integer(matrix, matrix->indices, e);
+    out[j] = cell(transform, j, matrix_value(matrix, e));
+  }
+}
+
+/* Two plain loops over a short buffer, which compilers vectorise. */
+static void transform_row(const aux_matrix *matrix, const aux_transform *transform, ptrdiff_t start, int n,
+                          float *restrict out) {
+  enum { PIECE = 256 };
+  const aux_transform fields = *transform;
+  for (int first = 0; first < n; first += PIECE) {
+    double x[PIECE];
+    int count = aux_min(PIECE, n - first);
+    if (fields.source)
+      for (int j = 0; j < count; j++) x[j] = matrix_value(matrix, start + fields.source[first + j] * matrix->column_stride);
+    else
+      for (int j = 0; j < count; j++) x[j] = matrix_value(matrix, start + (first + j) * matrix->column_stride);
+    for (int j = 0; j < count; j++) out[first + j] = transformed(&fields, first + j, x[j]);
+  }
+}
+
+/* Writes n values and their padding. */
+INLINE void gather_row(const aux_matrix *matrix, const aux_transform *transform, int64_t row, int n, float *restrict out) {
+  ptrdiff_t start = row * matrix->row_stride;
+  UNROLL for (int j = LANES; j <= AUX_PAD; j += LANES) vstore(out + aux_padded(n) - j, vsplat(0));
+  if (matrix->indptr) expand_csr_row(matrix, transform, row, n, out);
+  else if (transform) transform_row(matrix, transform, start, n, out);
+  else if (!matrix->doubles && matrix->column_stride == 1) memcpy(out, (const float *)matrix->data + start, (size_t)n * sizeof *out);
+  else
+    for (int j = 0; j < n; j++) out[j] = (float)matrix_value(matrix, start + j * matrix->column_stride);
+}
+
+/* Shuffled rows are cache misses; the hardware takes over after a row's first lines. */
+INLINE void prefetch_row(const aux_matrix *matrix, int64_t row) {
+  if (matrix->indptr) return;
+  uintptr_t start = (uintptr_t)matrix->data + (uintptr_t)(row * matrix->row_stride * (matrix->doubles ? 8 : 4));
+  UNROLL for (int line = 0; line < 3; line++) __builtin_prefetch((const void *)(start + 64 * line));
+}
+
+static bool gather_lists(const aux_model *model, const aux_matrix *matrix, aux_selection selection, aux_span rows,
+                         const aux_lists *lists) {
+  bool finite = true;
+  for (int row = rows.begin; row < rows.end; row++) {
+    int64_t source = aux_selected(selection, row), end = csr_integer(matrix, matrix->indptr, source + 1);
+    int at = lists->begin[row] = row * aux_padded(matrix->longest_row);
+    for (int64_t e = csr_integer(matrix, matrix->indptr, source); e < end; e++) {
+      int j = lists->index[at] = (int)csr_integer(matrix, matrix->indices, e);
+      float value = lists->value[at] = cell(model->transform, j, matrix_value(matrix, e));
+      finite &= fabsf(value) <= FLT_MAX;
+      at += value != 0;
+    }
+    lists->end[row] = at;
+  }
+  return finite;
+}
+
+/* Returns whether every input is finite. */
+static bool gather(const aux_model *model, const aux_matrix *matrix, aux_selection selection, aux_span rows,
+                   const aux_batch *batch) {
+  if (!batch->dense.data) return gather_lists(model, matrix, selection, rows, &batch->lists);
+  int n = model->layers[0].inputs;
+  for (int row = rows.begin; row < rows.end; row++) {
+    if (row + 8 < rows.end) prefetch_row(matrix, aux_selected(selection, row + 8));
+    gather_row(matrix, model->transform, aux_selected(selection, row), n, aux_row(batch->dense, row));
+  }
+  ivec broken = {0};
+  for (int row = rows.begin; row < rows.end; row++)
+    for (int j = 0; j < n; j += LANES) broken |= ~(vabs(vload(aux_row(batch->dense, row) + j)) <= FLT_MAX);
+  return vsum(vfloat(broken)) == 0;
+}

@@ -1,0 +1,90 @@
+/* Measures density, chooses a tile, and lists non-zeros: by row for the forward pass, by unit for the backward. */
+
+/* The backward pass must also visit a zero whose slope is not zero, as at tanh(0). That is marked as -0. */
+INLINE vec mark_live(vec value, vec slope) { return (vec)((ivec)value | ((slope != 0) & (value == 0) & INT32_MIN)); }
+
+INLINE vec load_marked(aux_block values, aux_block slopes, int row, int unit) {
+  vec value = vload(aux_row(values, row) + unit);
+  return slopes.data ? mark_live(value, vload(aux_row(slopes, row) + unit)) : value;
+}
+
+/* The share of non-zeros in a few rows. */
+static float probe_density(aux_block values, aux_block slopes, aux_span rows, int units) {
+  int probed = aux_min(4, rows.end - rows.begin);
+  ivec count = {0};
+  for (int row = rows.begin; row < rows.begin + probed; row++)
+    for (int unit = 0; unit < units; unit += LANES) count -= (ivec)load_marked(values, slopes, row, unit) != 0;
+  return vsum(vfloat(count)) / ((float)probed * (float)units);
+}
+
+/* Costs per input cell, in dense multiply-adds of one vector. */
+typedef struct { float listing, per_entry, per_entry_vector, dense_vector; } tile_costs;
+
+static bool sparse_is_cheaper(aux_tiles tiles, tile_costs costs, aux_block values, aux_block slopes, aux_span rows,
+                              int inputs, int units) {
+  if (tiles != AUX_TILES_AUTO) return tiles == AUX_TILES_SPARSE;
+  /* A dense tile of few rows is bound by reading the weights. */
+  float vectors = (float)aux_padded(units) / LANES, few_rows = 1 + 4.0f / (float)(rows.end - rows.begin);
+  float saving = costs.dense_vector * vectors * few_rows - costs.listing;
+  return saving > 0 && probe_density(values, slopes, rows, inputs) * (costs.per_entry + costs.per_entry_vector * vectors) < saving;
+}
+
+/* Appends list `list` at `at` and returns its end. */
+INLINE int list_nonzeros(const float *values, int count, const aux_lists *lists, int list, int at) {
+  float *value = lists->value;
+  int32_t *index = lists->index;
+  lists->begin[list] = at;
+  for (int first = 0; first < count; first += LANES)
+    at += vcompress(vload(values + first), first + vlanes(), value + at, index + at);
+  return lists->end[list] = at;
+}
+
+/* Lays out `count` lists with room for `entries`, and moves `scratch` past them. */
+static aux_lists take_lists(float **scratch, int count, size_t entries) {
+  int32_t *begin = (int32_t *)*scratch, *end = begin + aux_padded(count), *index = end + aux_padded(count);
+  float *value = (float *)index + entries + AUX_PAD;
+  *scratch = value + entries + AUX_PAD;
+  return (aux_lists){begin, end, index, value};
+}
+
+/* The first entry of a list whose index is at least `index`. */
+INLINE int find_entry(const aux_lists *lists, int list, int index) {
+  int at = lists->begin[list];
+  for (int left = lists->end[list] - at; left > 0; left /= 2) at += (lists->index[at + left / 2] < index) * (left - left / 2);
+  return at;
+}
+
+static void list_dense_by_unit(aux_block values, aux_block slopes, int rows, aux_span units, const aux_lists *by_unit,
+                               float *scratch) {
+  aux_block marked = {scratch, LANES}, columns = {scratch + LANES * aux_padded(rows), aux_padded(rows)};
+  int at = 0;
+  for (int first = units.begin; first < units.end; first += LANES) {
+    for (int row = 0; row < rows; row++) {
+      prefetch_to_l2((uintptr_t)(aux_row(values, row) + first) + 2 * CACHE_LINE);
+      if (slopes.data) prefetch_to_l2((uintptr_t)(aux_row(slopes, row) + first) + 2 * CACHE_LINE);
+      vstore(aux_row(marked, row), load_marked(values, slopes, row, first));
+    }
+    transpose(marked.data, LANES, rows, LANES, columns);
+    for (int i = 0; i < aux_min(LANES, units.end - first); i++)
+      at = list_nonzeros(aux_row(columns, i), rows, by_unit, first + i - units.begin, at);
+  }
+}
+
+/* A counting sort of the rows' entries that fall in `units`. */
+static void list_sparse_by_unit(const aux_lists *by_row, int rows, aux_span units, const aux_lists *by_unit, float *scratch) {
+  int count = units.end - units.begin, *first = (int32_t *)scratch, *last = first + rows;
+  memset(by_unit->end, 0, (size_t)count * sizeof *by_unit->end);
+  for (int row = 0; row < rows; row++) {
+    first[row] = find_entry(by_row, row, units.begin), last[row] = find_entry(by_row, row, units.end);
+    for (int e = first[row]; e < last[row]; e++) by_unit->end[by_row->index[e] - units.begin]++;
+  }
+  for (int i = 0, at = 0; i < count; i++) {
+    by_unit->begin[i] = at, at += by_unit->end[i];
+    by_unit->end[i] = by_unit->begin[i];
+  }
+  for (int row = 0; row < rows; row++)
+    for (int e = first[row]; e < last[row]; e++) {
+      int at = by_unit->end[by_row->index[e] - units.begin]++;
+      by_unit->index[at] = row, by_unit->value[at] = by_row->value[e];
+    }
+}

@@ -1,0 +1,18 @@
+/* Weights come from memory while arithmetic runs: each turn of a tile's inner loop fetches a little of what is next.
+ * Addresses are integers because they may run past an array, which a prefetch ignores. */
+enum { CACHE_LINE = 64 };
+
+typedef struct { uintptr_t at, step; } lookahead;
+
+INLINE void prefetch_to_l2(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
+
+/* Covers `floats` floats from `start` in `turns` turns, as far as one cache line a turn allows. */
+INLINE lookahead look_ahead(const float *start, size_t floats, size_t turns) {
+  size_t step = floats * sizeof(float) / (turns + 1) + 1;
+  return (lookahead){(uintptr_t)start, step < CACHE_LINE ? step : CACHE_LINE};
+}
+
+INLINE void advance(lookahead *ahead) {
+  prefetch_to_l2(ahead->at);
+  ahead->at += ahead->step;
+}

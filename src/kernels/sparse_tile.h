@@ -1,0 +1,43 @@
+/* Weighted sums of the rows that a list of non-zeros names, in the dense tile's order, so with the same bits. */
+
+enum { SPARSE_VECTORS = 8 }; /* enough sums in flight for two multipliers with a latency of four */
+
+typedef struct {
+  const int32_t *index;
+  const float *value;
+  int count;
+  const float *rows;
+  ptrdiff_t stride;
+  const float *start;
+  float *out;        /* out = start + the sum of value[e] * rows[index[e]] */
+  const float *with; /* with DOTS: dots[e] += with . rows[index[e]], from the same loads */
+  float *dots;
+} sparse_product;
+
+INLINE void sparse_tile(const int VECTORS, const bool DOTS, const sparse_product *p, int column, lookahead *ahead) {
+  vec sum[SPARSE_VECTORS], with[SPARSE_VECTORS];
+  UNROLL for (int v = 0; v < VECTORS; v++) {
+    sum[v] = vload(p->start + column + v * LANES);
+    if (DOTS) with[v] = vload(p->with + column + v * LANES);
+  }
+  for (int e = 0; e < p->count; e++) {
+    const float *row = p->rows + column + p->index[e] * p->stride;
+    vec value = vsplat(p->value[e]), dot[2] = {0};
+    if (ahead) advance(ahead);
+    UNROLL for (int v = 0; v < VECTORS; v++) {
+      vec loaded = vload(row + v * LANES);
+      sum[v] = vfma(value, loaded, sum[v]);
+      if (DOTS) dot[v % 2] = vfma(with[v], loaded, dot[v % 2]);
+    }
+    if (DOTS) p->dots[e] += vsum(dot[0] + dot[1]);
+  }
+  UNROLL for (int v = 0; v < VECTORS; v++) vstore(p->out + column + v * LANES, sum[v]);
+}
+
+INLINE void multiply_sparse(const bool DOTS, const sparse_product *p, int width, lookahead *ahead) {
+  int column = 0;
+  for (; width - column >= 8 * LANES; column += 8 * LANES) sparse_tile(8, DOTS, p, column, ahead);
+  if (width - column >= 4 * LANES) sparse_tile(4, DOTS, p, column, ahead), column += 4 * LANES;
+  if (width - column >= 2 * LANES) sparse_tile(2, DOTS, p, column, ahead), column += 2 * LANES;
+  if (width - column >= LANES) sparse_tile(1, DOTS, p, column, ahead);
+}

@@ -1,0 +1,31 @@
+/* All kernels, compiled once per instruction set by a stub in isa/, which names the table. Order matters. */
+#include "../simd/functions.h"
+
+#include "lookahead.h"
+#include "random.h"
+#include "noise.h"
+#include "activations.h"
+#include "gather.h"
+#include "dense_tile.h"
+#include "sparse_tile.h"
+#include "listing.h"
+#include "forward.h"
+#include "optimizers.h"
+#include "marginal.h"
+#include "backward.h"
+#include "losses.h"
+
+const aux_kernels TABLE = {
+    .name = TABLE_NAME,
+    .gather = gather,
+    .corrupt_input = corrupt_input,
+    .forward = forward,
+    .activate = activate,
+    .softmax = softmax,
+    .output_variance = output_variance,
+    .loss = loss_rows,
+    .backward = backward,
+    .update_bias = update_bias,
+    .finish_weights = finish_weights,
+    .philox = philox,
+};

@@ -1,0 +1,140 @@
+/* The serial layer loop over a chunk of rows. Python's threads and exported C programs both call it. */
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "engine.h"
+
+enum { ALIGNMENT = 64, MAX_CHUNK_CELLS = 1 << 22 };
+
+static int widest_layer(const aux_model *model) {
+  int widest = 0;
+  for (int l = 0; l < model->n_layers; l++) widest = aux_max(widest, model->layers[l].units);
+  return widest;
+}
+
+/* The longest dense row that any layer reads or writes. */
+static int widest_dense_row(const aux_request *request) {
+  const aux_model *model = request->model;
+  bool sparse = aux_input_stays_sparse(model, &request->input, request->draw.random);
+  return aux_max(widest_layer(model), sparse ? 0 : model->layers[0].inputs);
+}
+
+/* Small weights stay in cache, and then the activations should too. Large ones are best shared by many rows. */
+int aux_chunk_rows(const aux_request *request) {
+  size_t weights = 0;
+  for (int l = 0; l < request->model->n_layers; l++)
+    weights += (size_t)request->model->layers[l].inputs * (size_t)request->model->layers[l].units;
+  int longest = aux_max(widest_dense_row(request), request->input.longest_row);
+  return aux_max(1, aux_min(weights > 1 << 17 ? 264 : 96, MAX_CHUNK_CELLS / longest));
+}
+
+static size_t block_size(const aux_request *request, int rows) {
+  return (size_t)rows * (size_t)aux_stride(widest_layer(request->model));
+}
+
+/* Two blocks take turns; sampling keeps the scores below the first noise in a third. */
+static size_t block_count(const aux_request *request) { return request->samples > 1 ? 3 : 2; }
+
+size_t aux_run_size(const aux_request *request, int rows) {
+  size_t floats = aux_input_size(request->model, &request->input, request->draw.random, rows) +
+                  block_count(request) * block_size(request, rows) + aux_forward_scratch(rows, widest_dense_row(request));
+  return floats * sizeof(float) + ALIGNMENT;
+}
+
+/* Returns whether all values are finite. */
+static bool copy_out(aux_block from, int rows, int units, float *to) {
+  int finite = 1;
+  for (int row = 0; row < rows; row++)
+    for (int unit = 0; unit < units; unit++) {
+      float value = to[(size_t)row * (size_t)units + (size_t)unit] = aux_row(from, row)[unit];
+      finite &= fabsf(value) <= FLT_MAX;
+    }
+  return finite;
+}
+
+/* The layer whose scores are the same in every sample, or -1 if the input is noisy already. */
+static int last_shared_layer(const aux_request *request) {
+  const aux_model *model = request->model;
+  if (request->samples == 1 || model->input_noise.count) return -1;
+  for (int l = 0; l + 1 < model->n_layers; l++)
+    if (model->layers[l].noise.count) return l;
+  return -1;
+}
+
+aux_status aux_run(const aux_request *request, aux_selection selection, int count, void *workspace) {
+  const aux_kernels *kernels = request->kernels;
+  const aux_model *model = request->model;
+  const aux_layer *last = &model->layers[model->n_layers - 1];
+  float *memory = (float *)((char *)workspace + (-(uintptr_t)workspace & (ALIGNMENT - 1)));
+  aux_batch input = aux_input_batch(model, &request->input, request->draw.random, count, memory);
+  float *blocks = memory + aux_input_size(model, &request->input, request->draw.random, count);
+  size_t block = block_size(request, count);
+  float *shared_scores = blocks + 2 * block, *scratch = blocks + block_count(request) * block;
+  int shared = last_shared_layer(request);
+  aux_span rows = {0, count};
+  aux_draw draw = request->draw;
+  draw.first_row += (uint32_t)selection.first;
+
+  for (int sample = 0; sample < request->samples; sample++, draw.step++) {
+    bool resumes = sample > 0 && shared >= 0;
+    if (!resumes) {
+      if (!kernels->gather(model, &request->input, selection, rows, &input)) return AUX_INPUT_NOT_FINITE;
+      kernels->corrupt_input(&model->input_noise, model->layers[0].inputs, &draw, rows, &input);
+    }
+    aux_forward pass = {.tiles = request->tiles, .draw = &draw, .input = input};
+    for (int l = resumes ? shared : 0; l < model->n_layers; l++) {
+      if (pass.output.data) pass.input = (aux_batch){.dense = pass.output};
+      pass.layer = &model->layers[l], pass.position = l + 1;
+      pass.raw = l == shared || (pass.layer == last && request->raw);
+      pass.output = (aux_block){blocks + (size_t)(l % 2) * block, aux_stride(pass.layer->units)};
+      aux_span units = {0, pass.layer->units};
+      if (!resumes || l > shared) kernels->forward(&pass, rows, units, scratch);
+      if (l != shared) continue;
+      size_t bytes = (size_t)count * (size_t)pass.output.stride * sizeof(float);
+      memcpy(resumes ? pass.output.data : shared_scores, resumes ? shared_scores : pass.output.data, bytes);
+      kernels->activate(&pass, rows, units);
+    }
+    if (last->activation == AUX_SOFTMAX && !request->raw) kernels->softmax(pass.output, count, last->units);
+    bool finite = copy_out(pass.output, count, last->units, request->out + sample * request->sample_stride);
+    if (request->variance) {
+      kernels->output_variance(last, model->variance_ratio, pass.input.dense, count, pass.output);
+      finite &= copy_out(pass.output, count, last->units, request->variance + sample * request->sample_stride);
+    }
+    if (!finite) return AUX_OUTPUT_NOT_FINITE;
+  }
+  return AUX_OK;
+}
+
+static aux_request plain_request(const aux_model *model, const float *x) {
+  return (aux_request){.kernels = aux_kernels_at(0), .model = model, .samples = 1, .draw = {.mean_dropout_at = -1},
+                       .input = {.data = x, .row_stride = model->n_columns, .column_stride = 1}};
+}
+
+static int rows_at_once(const aux_request *request, size_t rows) {
+  int chunk = aux_chunk_rows(request);
+  return rows < (size_t)chunk ? aux_max(1, (int)rows) : chunk;
+}
+
+size_t aux_workspace_size(const aux_model *model, size_t rows) {
+  aux_request request = plain_request(model, NULL);
+  return aux_run_size(&request, rows_at_once(&request, rows));
+}
+
+aux_status aux_predict(const aux_model *model, const float *x, size_t rows, float *out, float *variance,
+                       void *workspace, size_t workspace_size) {
+  aux_request request = plain_request(model, x);
+  int chunk = rows_at_once(&request, rows);
+  while (chunk > 0 && aux_run_size(&request, chunk) > workspace_size) chunk /= 2;
+  if (chunk == 0) return AUX_WORKSPACE_TOO_SMALL;
+  size_t outputs = (size_t)model->layers[model->n_layers - 1].units;
+  aux_status status = AUX_OK;
+  uint64_t mode = aux_flush_denormals();
+  for (size_t first = 0; first < rows && status == AUX_OK; first += (size_t)chunk) {
+    request.out = out + first * outputs, request.variance = variance ? variance + first * outputs : NULL;
+    int count = rows - first < (size_t)chunk ? (int)(rows - first) : chunk;
+    status = aux_run(&request, (aux_selection){NULL, (int64_t)first}, count, workspace);
+  }
+  aux_restore_denormals(mode);
+  return status;
+}

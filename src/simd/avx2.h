@@ -1,0 +1,52 @@
+enum { LANES = 8, REGISTERS = 16 };
+#include "vector.h"
+
+INLINE vec vfma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE vec vmax(vec bound, vec x) { return _mm256_max_ps(bound, x); }
+INLINE vec vmin(vec bound, vec x) { return _mm256_min_ps(bound, x); }
+INLINE vec vsqrt(vec x) { return _mm256_sqrt_ps(x); }
+INLINE vec vreciprocal_estimate(vec x) { return _mm256_rcp_ps(x); }
+INLINE vec vreciprocal_sqrt_estimate(vec x) { return _mm256_rsqrt_ps(x); }
+#include "newton.h"
+
+INLINE float vsum(vec x) {
+  __m128 half = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
+  half += _mm_movehl_ps(half, half);
+  return half[0] + half[1];
+}
+INLINE float vlargest(vec x) {
+  __m128 half = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
+  half = _mm_max_ps(half, _mm_movehl_ps(half, half));
+  return half[0] > half[1] ? half[0] : half[1];
+}
+
+INLINE vec vzip_low(vec a, vec b) {
+  return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x20);
+}
+INLINE vec vzip_high(vec a, vec b) {
+  return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x31);
+}
+
+INLINE void vmultiply_wide(uvec a, uint32_t factor, uvec *high, uvec *low) {
+  __m256i by = _mm256_set1_epi32((int)factor), even = _mm256_mul_epu32((__m256i)a, by);
+  __m256i odd = _mm256_mul_epu32(_mm256_srli_epi64((__m256i)a, 32), by);
+  *high = (uvec)_mm256_blend_epi32(_mm256_srli_epi64(even, 32), odd, 0xAA);
+  *low = (uvec)_mm256_blend_epi32(even, _mm256_slli_epi64(odd, 32), 0xAA);
+}
+
+/* Entry m packs the positions of m's set bits, four bits each, lowest first. */
+#define SET_BELOW(m, i) __builtin_popcount((m) & ((1u << (i)) - 1))
+#define PLACE(m, i) (((m) >> (i) & 1u) * (i) << 4 * SET_BELOW(m, i))
+#define ORDER1(m) PLACE(m, 1) | PLACE(m, 2) | PLACE(m, 3) | PLACE(m, 4) | PLACE(m, 5) | PLACE(m, 6) | PLACE(m, 7)
+#define ORDER4(m) ORDER1(m), ORDER1(m + 1), ORDER1(m + 2), ORDER1(m + 3)
+#define ORDER16(m) ORDER4(m), ORDER4(m + 4), ORDER4(m + 8), ORDER4(m + 12)
+#define ORDER64(m) ORDER16(m), ORDER16(m + 16), ORDER16(m + 32), ORDER16(m + 48)
+static const uint32_t compress_order[256] = {ORDER64(0), ORDER64(64), ORDER64(128), ORDER64(192)};
+
+INLINE int vcompress(vec x, ivec index, float *values, int32_t *indices) {
+  unsigned kept = 0xFF ^ (unsigned)_mm256_movemask_ps((vec)((ivec)x == 0));
+  __m256i order = (__m256i)((compress_order[kept] + (uvec){0}) >> (uvec)(4 * vlanes()));
+  vstore(values, _mm256_permutevar8x32_ps(x, order));
+  vstore_int(indices, (ivec)_mm256_permutevar8x32_epi32((__m256i)index, order));
+  return __builtin_popcount(kept);
+}

@@ -1,0 +1,67 @@
+/* Elementary functions on vectors, good to about 2e-7. */
+
+#define LN2 0.69314718f
+
+INLINE vec vpolynomial(vec x, const float *highest_first, const int terms) {
+  vec sum = vsplat(highest_first[0]);
+  UNROLL for (int i = 1; i < terms; i++) sum = vfma(sum, x, vsplat(highest_first[i]));
+  return sum;
+}
+
+/* exp(x) = power * (1 + fraction), with x clamped to where that is a normal number. Returns the fraction. */
+INLINE vec vexp_parts(vec x, vec *power) {
+  static const float taylor[] = {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1};
+  const float rounder = 0x1.8p23f + 127; /* adding it leaves the biased exponent in the low bits */
+  x = vmin(vsplat(87), vmax(vsplat(-87), x));
+  vec shifted = vfma(x, vsplat(1 / LN2), vsplat(rounder)), n = shifted - rounder;
+  vec rest = vfma(n, vsplat(2.12194440e-4f), vfma(n, vsplat(-0.693359375f), x)); /* ln 2 in two parts */
+  *power = (vec)((uvec)shifted << 23);
+  return rest * vpolynomial(rest, taylor, 6);
+}
+
+INLINE vec vexp(vec x) {
+  vec power, fraction = vexp_parts(x, &power);
+  return vfma(power, fraction, power);
+}
+
+INLINE vec vsigmoid(vec x) { return 1.0f / (1.0f + vexp(-x)); }
+
+INLINE vec vtanh(vec x) {
+  vec power, fraction = vexp_parts(2.0f * x, &power), exp_minus_one = vfma(power, fraction, power - 1.0f);
+  return exp_minus_one / (exp_minus_one + 2.0f);
+}
+
+/* log((1 + s) / (1 - s)) for |s| up to 1/3. */
+INLINE vec vlog_ratio(vec s) {
+  static const float taylor[] = {2.f / 11, 2.f / 9, 2.f / 7, 2.f / 5, 2.f / 3, 2};
+  return s * vpolynomial(s * s, taylor, 6);
+}
+
+/* For x in [0, 1]. */
+INLINE vec vlog1p(vec x) { return vlog_ratio(x / (x + 2.0f)); }
+
+/* For positive normal x. */
+INLINE vec vlog(vec x) {
+  ivec exponent = ((ivec)x - (ivec)vsplat(0.70710678f)) >> 23;
+  vec mantissa = (vec)((uvec)x - ((uvec)exponent << 23));
+  return vfma(vfloat(exponent), vsplat(LN2), vlog_ratio((mantissa - 1.0f) / (mantissa + 1.0f)));
+}
+
+/* For |x| up to pi / 2. */
+INLINE void vsincos(vec x, vec *sine, vec *cosine) {
+  static const float odd[] = {-1.f / 39916800, 1.f / 362880, -1.f / 5040, 1.f / 120, -1.f / 6, 1};
+  static const float even[] = {-1.f / 3628800, 1.f / 40320, -1.f / 720, 1.f / 24, -1.f / 2, 1};
+  *sine = x * vpolynomial(x * x, odd, 6);
+  *cosine = vpolynomial(x * x, even, 6);
+}
+
+INLINE void vtranspose(vec rows[LANES]) {
+  UNROLL for (int round = 1; round < LANES; round *= 2) {
+    vec mixed[LANES];
+    UNROLL for (int i = 0; i < LANES / 2; i++) {
+      mixed[2 * i] = vzip_low(rows[i], rows[i + LANES / 2]);
+      mixed[2 * i + 1] = vzip_high(rows[i], rows[i + LANES / 2]);
+    }
+    UNROLL for (int i = 0; i < LANES; i++) rows[i] = mixed[i];
+  }
+}

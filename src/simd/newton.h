@@ -1,0 +1,10 @@
+/* One Newton step takes a hardware estimate to nearly full precision, well ahead of a division. */
+INLINE vec vreciprocal(vec x) {
+  vec y = vreciprocal_estimate(x);
+  return vfma(y, vfma(-x, y, vsplat(1)), y);
+}
+
+INLINE vec vreciprocal_sqrt(vec x) {
+  vec y = vreciprocal_sqrt_estimate(x);
+  return vfma(0.5f * y, vfma(-x * y, y, vsplat(1)), y);
+}

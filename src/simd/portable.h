@@ -1,0 +1,34 @@
+/* The primitives in plain C, four lanes wide, for any CPU. The other instruction sets define the same names. */
+enum { LANES = 4, REGISTERS = 16 };
+#include "vector.h"
+
+INLINE vec vfma(vec a, vec b, vec c) { return a * b + c; }
+/* Both return x where it is NaN. */
+INLINE vec vmax(vec bound, vec x) { return vselect(bound > x, bound, x); }
+INLINE vec vmin(vec bound, vec x) { return vselect(bound < x, bound, x); }
+INLINE vec vsqrt(vec x) { return (vec){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])}; }
+/* Within a few units in the last place, for positive normal x. */
+INLINE vec vreciprocal(vec x) { return 1.0f / x; }
+INLINE vec vreciprocal_sqrt(vec x) { return 1.0f / vsqrt(x); }
+INLINE float vsum(vec x) { return (x[0] + x[2]) + (x[1] + x[3]); }
+INLINE float vlargest(vec x) { return fmaxf(fmaxf(x[0], x[2]), fmaxf(x[1], x[3])); }
+
+/* Interleave the first halves, or the second. */
+INLINE vec vzip_low(vec a, vec b) { return (vec){a[0], b[0], a[1], b[1]}; }
+INLINE vec vzip_high(vec a, vec b) { return (vec){a[2], b[2], a[3], b[3]}; }
+
+/* The two halves of each lane's 64-bit product. */
+INLINE void vmultiply_wide(uvec a, uint32_t factor, uvec *high, uvec *low) {
+  for (int i = 0; i < LANES; i++) (*high)[i] = (uint32_t)((uint64_t)a[i] * factor >> 32);
+  *low = a * factor;
+}
+
+/* Store the lanes of x that have any bit set, with their indices, and count them. May write LANES entries. */
+INLINE int vcompress(vec x, ivec index, float *values, int32_t *indices) {
+  int count = 0;
+  for (int i = 0; i < LANES; i++) {
+    values[count] = x[i], indices[count] = index[i];
+    count += ((ivec)x)[i] != 0;
+  }
+  return count;
+}
