@@ -1,0 +1,55 @@
+"""Fast noise-regularised multi-layer perceptrons on a CPU."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from auxcore._checkpoint import DivergenceError
+from auxcore.columns import ColumnTransform
+from auxcore.examples import Examples
+from auxcore.layers import Layer
+from auxcore.losses import Loss
+from auxcore.network import Network
+from auxcore.noise import AuxiliaryNeuron, Dropout, Gaussian
+from auxcore.optimizers import SGD, Adadelta, Adam
+from auxcore.training import History, Trainer
+
+if TYPE_CHECKING:
+    from auxcore.estimators.classifier import AuxMLPClassifier
+    from auxcore.estimators.regressor import AuxMLPRegressor
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "SGD",
+    "Adadelta",
+    "Adam",
+    "AuxMLPClassifier",
+    "AuxMLPRegressor",
+    "AuxiliaryNeuron",
+    "ColumnTransform",
+    "DivergenceError",
+    "Dropout",
+    "Examples",
+    "Gaussian",
+    "History",
+    "Layer",
+    "Loss",
+    "Network",
+    "Trainer",
+]
+
+# These import scikit-learn or other heavy libraries, so they load on first use.
+_LAZY = {
+    "AuxMLPClassifier": "auxcore.estimators.classifier",
+    "AuxMLPRegressor": "auxcore.estimators.regressor",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'auxcore' has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})

@@ -70,6 +70,11 @@ class ColumnTransform:
         """Whether sparse rows stay sparse."""
         return self.is_columnwise and not ((self.shift != 0) | (self.low > 0) | (self.high < 0)).any()
 
+    @property
+    def is_identity(self) -> bool:
+        unbounded = np.isinf(self.low).all() and np.isinf(self.high).all()
+        return bool(self.keeps_zeros and unbounded and (self.scale == 1).all() and np.isnan(self.fill).all())
+
     def arrays(self) -> dict[str, NDArray[Any]]:
         """The fields, such that ``ColumnTransform(n_columns, **arrays)`` rebuilds the transform."""
         return {name: getattr(self, name) for name in ("source", "shift", "scale", "low", "high", "fill", "indicator")}

@@ -1,0 +1,74 @@
+"""Moves weights between plain matrices and the panels that the kernels read (see ``aux_layer`` in auxcore.h)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from auxcore._core.matrix import aligned_zeros
+from auxcore._core.runtime import PAD, PANEL
+
+Weights = list[tuple[NDArray[np.float32], NDArray[np.float32]]]
+
+
+def _padded(units: int) -> int:
+    return -(-units // PAD) * PAD
+
+
+class Layout:
+    """The panels of all layers in one flat array. An optimizer's state has ``slots`` values for each weight."""
+
+    def __init__(self, widths: Sequence[int]) -> None:
+        self.shapes = list(pairwise(widths))
+        self.size = sum((inputs + 1) * _padded(units) for inputs, units in self.shapes)
+
+    def zeros(self, slots: int = 1) -> NDArray[np.float32]:
+        return aligned_zeros(slots * self.size)
+
+    def panels(self, flat: NDArray[np.float32], slot: int = 0) -> Iterator[tuple[int, slice, NDArray[np.float32]]]:
+        """Yields each panel's layer, its units, and a view of its weights whose last row is the bias."""
+        slots, start = flat.size // self.size, 0
+        for layer, (inputs, units) in enumerate(self.shapes):
+            for first in range(0, units, PANEL):
+                count = min(PANEL, units - first)
+                end = start + (inputs + 1) * slots * _padded(count)
+                yield (
+                    layer,
+                    slice(first, first + count),
+                    flat[start:end].reshape(inputs + 1, slots, -1)[:, slot, :count],
+                )
+                start = end
+
+    def unpack(self, flat: NDArray[np.float32], slot: int = 0) -> Weights:
+        plain = [(np.empty(shape, np.float32), np.empty(shape[1], np.float32)) for shape in self.shapes]
+        for layer, units, panel in self.panels(flat, slot):
+            plain[layer][0][:, units], plain[layer][1][units] = panel[:-1], panel[-1]
+        return plain
+
+    def pack(self, plain: Sequence[tuple[Any, Any]], flat: NDArray[np.float32], slot: int = 0) -> None:
+        """Checks everything before it writes anything."""
+        if len(plain) != len(self.shapes):
+            raise ValueError(f"Expected (weights, bias) for {len(self.shapes)} layers, but got {len(plain)}.")
+        with np.errstate(over="ignore"):
+            arrays = [(np.asarray(weights, np.float32), np.asarray(bias, np.float32)) for weights, bias in plain]
+        for layer, ((weights, bias), shape) in enumerate(zip(arrays, self.shapes, strict=True), 1):
+            if weights.shape != shape or bias.shape != shape[1:]:
+                raise ValueError(
+                    f"Layer {layer} needs weights of shape {shape} and a bias of shape {shape[1:]}, "
+                    f"not {weights.shape} and {bias.shape}."
+                )
+            if not (np.isfinite(weights).all() and np.isfinite(bias).all()):
+                raise ValueError(f"The weights of layer {layer} contain NaN or infinity.")
+        for layer, units, panel in self.panels(flat, slot):
+            panel[:-1], panel[-1] = arrays[layer][0][:, units], arrays[layer][1][units]
+
+    def row_counters(self) -> tuple[NDArray[np.int32], list[NDArray[np.int32]]]:
+        """A zero for each row of each panel: the flat array, and its views by layer as (panels, inputs + 1)."""
+        shapes = [(-(-units // PANEL), inputs + 1) for inputs, units in self.shapes]
+        ends = np.cumsum([panels * rows for panels, rows in shapes])
+        flat = aligned_zeros(int(ends[-1]), np.int32)
+        return flat, [part.reshape(shape) for part, shape in zip(np.split(flat, ends[:-1]), shapes, strict=True)]

@@ -1,0 +1,1 @@
+"""The scikit-learn face of auxcore. No maths here."""

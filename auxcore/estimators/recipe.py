@@ -1,0 +1,89 @@
+"""What an estimator's parameters come to once every "auto" is settled."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from auxcore._checks import one_of
+from auxcore.layers import Layer
+from auxcore.noise import AuxiliaryNeuron, Dropout, Gaussian
+from auxcore.optimizers import OPTIMIZERS, Adam, Optimizer
+from auxcore.schedules import Schedule
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The defaults here are the plain net. A field named like a parameter gives way to any value but "auto"."""
+
+    hidden_layer_sizes: Any = (100,)
+    activation: str = "relu"
+    dropout: Any = 0.0
+    noise_std: Any = 0.0
+    input_dropout: Any = 0.0
+    input_noise_std: Any = 0.0
+    learning_rate_init: float | None = None
+    batch_size: int = 128
+    max_iter: int = 200
+    early_stopping: bool = False
+    n_iter_no_change: int | None = 10
+    schedule: Schedule = None
+    weight_decay: float = 0.0
+    max_norm: float | None = None
+    average_weights: bool | float = False
+    label_smoothing: float = 0.0
+    n_bins: int = 0
+    optimizer: Optimizer = Adam()  # noqa: RUF009 (it is frozen)
+
+    @classmethod
+    def plain(cls, solver: str) -> Recipe:
+        return cls(optimizer=OPTIMIZERS[one_of("solver", solver, ["auto", *OPTIMIZERS])]())
+
+    def overridden_by(self, parameters: dict[str, Any]) -> Recipe:
+        given = {field.name: parameters.get(field.name, "auto") for field in fields(self)}
+        return replace(self, **{name: value for name, value in given.items() if not is_auto(value)})
+
+    def build_optimizer(self) -> Optimizer:
+        rate = self.optimizer.learning_rate if self.learning_rate_init is None else self.learning_rate_init
+        return replace(self.optimizer, learning_rate=rate, weight_decay=self.weight_decay)
+
+    def hidden_layers(self, rescale: bool) -> list[Layer]:
+        sizes = list(self.hidden_layer_sizes) if np.iterable(self.hidden_layer_sizes) else [self.hidden_layer_sizes]
+        stds, rates = _per_layer("noise_std", self.noise_std, sizes), _per_layer("dropout", self.dropout, sizes)
+        return [
+            Layer(units, self.activation, noise_stack(std, rate, rescale))
+            for units, std, rate in zip(sizes, stds, rates, strict=True)
+        ]
+
+    def input_noise(self, rescale: bool, column_of_input: Any, n_columns: int) -> list[AuxiliaryNeuron]:
+        """A value given per column applies to every input that is made from that column."""
+        std, rate = (
+            np.asarray(values)[column_of_input] if np.shape(values) == (n_columns,) else values
+            for values in (self.input_noise_std, self.input_dropout)
+        )
+        return noise_stack(std, rate, rescale)
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def noise_stack(std: Any, rate: Any, rescale: bool) -> list[AuxiliaryNeuron]:
+    """Gaussian noise, then dropout. A plain 0 is left out; an array is kept, so that its length is checked."""
+    stack = [(Gaussian(std), std), (Dropout(rate, rescale), rate)]
+    return [neuron for neuron, values in stack if np.ndim(values) or not neuron.is_silent]
+
+
+def _per_layer(name: str, values: Any, sizes: Sequence[int]) -> list[Any]:
+    if isinstance(values, str) or not np.iterable(values):
+        return [values] * len(sizes)
+    entries = list(values)
+    if len(entries) != len(sizes):
+        raise ValueError(
+            f"{name} has {len(entries)} entries for {len(sizes)} hidden layers. Give a number, or one entry for each "
+            "hidden layer; an entry may be an array with a value for each unit."
+        )
+    return entries

@@ -1,0 +1,106 @@
+"""Rows to train or validate on."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from auxcore._core.matrix import Matrix, Transform, as_rows
+from auxcore._core.model import Model
+from auxcore._core.targets import Targets
+from auxcore.columns import ColumnTransform
+from auxcore.losses import LOSSES, Loss
+
+
+class Examples:
+    """Inputs, targets and weights. Floating-point arrays and canonical CSR matrices are not copied.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (rows, columns)
+    y : array or sparse matrix of shape (rows, outputs) or (rows,)
+        With a softmax output, one dimension means class numbers.
+    sample_weight : array of shape (rows,), optional
+        Normalised to a mean of 1 over the rows in use.
+    rows : row numbers, optional
+        Use only these, so that a split needs no copy.
+    target_transform : ColumnTransform, optional
+        Applied to ``y`` as it is read; an autoencoder passes its input and this.
+    missing_targets : bool
+        Leave NaN targets out of the loss, where otherwise they are an error. Not for softmax or marginalized training.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        *,
+        rows: ArrayLike | None = None,
+        target_transform: ColumnTransform | None = None,
+        missing_targets: bool = False,
+    ) -> None:
+        self.X = X if isinstance(X, Matrix) else Matrix(X)
+        self.y = y if isinstance(y, Matrix) or hasattr(y, "tocsr") else np.asanyarray(y)
+        self.rows = as_rows(rows, self.X.n_rows)
+        self.n_rows = self.X.n_rows if self.rows is None else len(self.rows)
+        if self.n_rows == 0:
+            raise ValueError("There are no rows.")
+        self.sample_weight = None if sample_weight is None else self._normalised(sample_weight)
+        self.target_transform = target_transform
+        self.missing_targets = missing_targets
+
+    def _normalised(self, sample_weight: ArrayLike) -> NDArray[np.float32]:
+        weight = np.asarray(sample_weight, np.float64)
+        if weight.shape != (self.X.n_rows,):
+            raise ValueError(f"sample_weight has shape {weight.shape}, but X has {self.X.n_rows} rows.")
+        if not (np.isfinite(weight) & (weight >= 0)).all():
+            raise ValueError("sample_weight must be finite and not negative.")
+        used = weight if self.rows is None else weight[self.rows]
+        if not (largest := used.max()):
+            raise ValueError("sample_weight is zero for every row; at least one weight must be above zero.")
+        return (np.minimum(weight, largest) / largest / (used / largest).mean()).astype(np.float32)
+
+    def row_numbers(self) -> NDArray[np.int64]:
+        return np.arange(self.n_rows, dtype=np.int64) if self.rows is None else self.rows
+
+    def check(self, model: Model, loss: Loss, marginalize: bool = False) -> CheckedExamples:
+        """Reads every value, so that nothing bad is met once weights are changing."""
+        model.predict(self.X, 1, np.empty(0, np.int64))
+        self.X.check_cells(model.transform, self.rows)
+        softmax, outputs = loss.name == "softmax_cross_entropy", model.n_outputs
+        if self.missing_targets and (softmax or marginalize):
+            raise ValueError("Missing targets cannot be left out of a softmax or a marginalized loss.")
+        if np.size(loss.parameter) not in (1, outputs):
+            raise ValueError(f"The {loss.name} loss has {np.size(loss.parameter)} parameters for {outputs} outputs.")
+        flat = isinstance(self.y, np.ndarray) and self.y.ndim == 1
+        y = self.y if isinstance(self.y, Matrix) else Matrix(self.y[:, None] if flat else self.y, "y")
+        if y.n_rows != self.X.n_rows:
+            raise ValueError(f"X has {self.X.n_rows} rows, but y has {y.n_rows}.")
+        transform = None if self.target_transform is None else Transform(self.target_transform)
+        values: Matrix | NDArray[np.int32] = y
+        if flat and softmax:
+            values = _class_numbers(y.source[:, 0], outputs)
+        elif (width := y.n_columns if transform is None else transform.n_inputs) != outputs:
+            raise ValueError(f"y has {width} columns, but the network has {outputs} outputs.")
+        else:
+            y.check_cells(transform, self.rows, *loss.target_range, self.missing_targets)
+        targets = Targets(values, transform, outputs, LOSSES.index(loss.name), loss.parameter, loss.label_smoothing)
+        return CheckedExamples(self.X, targets, self.sample_weight, self.row_numbers())
+
+
+def _class_numbers(y: NDArray[Any], classes: int) -> NDArray[np.int32]:
+    valid = (y >= 0) & (y < classes) & (y == np.floor(y))
+    if not valid.all():
+        row = int(np.argmin(valid))
+        raise ValueError(f"y must hold class numbers from 0 to {classes - 1}, but row {row} has {y[row]:g}.")
+    return y.astype(np.int32)
+
+
+class CheckedExamples(NamedTuple):
+    X: Matrix
+    targets: Targets
+    sample_weight: NDArray[np.float32] | None
+    rows: NDArray[np.int64]

@@ -1,0 +1,281 @@
+"""The training loop. Epochs, validation and callbacks are here; the steps run natively."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from auxcore._checkpoint import Checkpoint, DivergenceError
+from auxcore._checks import number, one_of, whole_number
+from auxcore._core.epoch import EpochRunner
+from auxcore.examples import CheckedExamples, Examples
+from auxcore.losses import Loss, loss_for
+from auxcore.network import Network
+from auxcore.optimizers import OPTIMIZERS, Optimizer
+from auxcore.schedules import Schedule, check_schedule, factors
+
+_SCORES_PER_BLOCK = 2**20
+_DEFAULT_AVERAGE_DECAY = 0.999
+
+
+@dataclass
+class History:
+    """A fit so far. Callbacks get it after each epoch, and stop the fit by returning True."""
+
+    network: Network = field(repr=False)
+    loss: list[float] = field(default_factory=list)
+    validation: list[float] = field(default_factory=list)
+    best_epoch: int | None = None  # counted from 1
+    seconds: float = 0.0
+
+    @property
+    def epoch(self) -> int:
+        return len(self.loss)
+
+
+Callback = Callable[[History], object]
+
+
+class Trainer:
+    """Trains a network in place, and keeps the optimizer's state between fits.
+
+    Parameters
+    ----------
+    optimizer : Adam, Adadelta, SGD, or one of their names
+    loss : Loss or name, optional
+        By default the one that goes with the output: cross-entropy for softmax and sigmoid, Poisson for exp,
+        and otherwise the squared error.
+    max_norm : float, optional
+        After each step, limit the length of each unit's incoming weights.
+    average_weights : bool or float
+        Give the network an exponential average of the weights, with this decay per step (True: 0.999).
+    marginalize : bool
+        Integrate the last hidden layer's dropout out of the squared error, and sample only the other noise.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        optimizer: Optimizer | str = "adam",
+        *,
+        loss: Loss | str | None = None,
+        batch_size: int = 128,
+        max_norm: float | None = None,
+        average_weights: bool | float = False,
+        marginalize: bool = False,
+    ) -> None:
+        self.network = network
+        if not isinstance(optimizer, Optimizer):
+            optimizer = OPTIMIZERS[one_of("optimizer", optimizer, OPTIMIZERS)]()
+        self.optimizer = optimizer
+        self.loss = loss_for(network.layers[-1].activation, loss, marginalize)
+        self.batch_size = whole_number("batch_size", batch_size)
+        self.max_norm = None if max_norm is None else number("max_norm", max_norm, above_low=True)
+        if isinstance(average_weights, bool | np.bool_):
+            average_weights = _DEFAULT_AVERAGE_DECAY * bool(average_weights)
+        self.average_weights = number("average_weights", average_weights, below=1)
+        if marginalize and len(network.layers) < 2:
+            raise ValueError(
+                "marginalize integrates out the last hidden layer's dropout, but there is no hidden layer."
+            )
+        self.marginalize = bool(marginalize)
+        self.steps_taken = self.epochs_run = 0
+        self._reset_state()
+        self._model = network._build_model(network._layout.zeros()) if self.average_weights else network._model
+        self._revision = -1
+
+    def _reset_state(self) -> None:
+        self._state, self._state_kind = self.network._layout.zeros(self.optimizer.slots), type(self.optimizer)
+        self._idle, self._idle_by_layer = self.network._layout.row_counters()
+
+    def _follow_network(self) -> None:
+        """With averaging, the weights that the steps move are ours; they start from whatever the network was given."""
+        if self.average_weights and self._revision != self.network._revision:
+            self._model.parameters[:] = self.network._parameters
+        self._revision = self.network._revision
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        epochs: int = 1,
+        schedule: Schedule = None,
+        shuffle: bool = True,
+        validation: Examples | tuple[Any, ...] | Callable[[Network], float] | None = None,
+        patience: int | None = None,
+        time_limit: float | None = None,
+        callbacks: Sequence[Callback] = (),
+        progress: bool = False,
+    ) -> History:
+        """Runs up to ``epochs`` epochs on (X, y), or on `Examples` given as X.
+
+        ``schedule`` scales the learning rate over this call. ``validation`` is (X, y), `Examples`, or a function that
+        scores the network, lower being better. With it, the network ends with the best epoch's weights however the fit
+        ends, and ``patience`` stops the fit after that many epochs with no improvement. ``time_limit``, in seconds, is
+        checked after each epoch, and schedules speed up so as to finish within it.
+        """
+        whole_number("epochs", epochs)
+        check_schedule(schedule)
+        if patience is not None and whole_number("patience", patience) and validation is None:
+            raise ValueError("patience needs validation rows.")
+        if time_limit is not None:
+            number("time_limit", time_limit, above_low=True)
+        examples = self._checked(X if isinstance(X, Examples) else Examples(X, y, sample_weight))
+        score = self._scorer(validation)
+        self._follow_network()
+        runner, history = self._runner(examples), History(self.network)
+        checkpoint, start, done = Checkpoint(self.network), time.perf_counter(), 0.0
+        bar = _progress_bar(epochs) if progress else None
+        try:
+            for epoch in range(epochs):
+                left = epochs - epoch
+                if time_limit is not None and epoch:
+                    left = max(1, min(left, int((time_limit - history.seconds) * epoch / history.seconds)))
+                span = (done, done + (1 - done) / left)
+                history.loss.append(self._run_epoch(runner, examples, schedule, span, shuffle))
+                checkpoint.check(history.loss, self._model.parameters)
+                if score is not None:
+                    value, improved = checkpoint.validate(score)
+                    history.validation.append(value)
+                    history.best_epoch = history.epoch if improved else history.best_epoch
+                done, history.seconds = span[1], time.perf_counter() - start
+                stops = [callback(history) for callback in callbacks]
+                if bar is not None:
+                    _show(bar, history)
+                waited = history.epoch - (history.best_epoch or 0)
+                if (
+                    left == 1
+                    or any(stop is True or stop is np.True_ for stop in stops)
+                    or waited >= (patience or np.inf)
+                ):
+                    break
+        except DivergenceError:
+            self._reset_state()
+            self.steps_taken, self._revision = 0, -1
+            checkpoint.restore()
+            raise
+        finally:
+            if history.best_epoch is not None:
+                checkpoint.restore()
+            if bar is not None:
+                bar.close()
+        return history
+
+    def _checked(self, examples: Examples) -> CheckedExamples:
+        return examples.check(self.network._model, self.loss, self.marginalize)
+
+    def _runner(self, examples: CheckedExamples) -> EpochRunner:
+        if type(self.optimizer) is not self._state_kind:
+            raise ValueError("A trainer's optimizer can change its settings but not its kind. Make a new Trainer.")
+        return EpochRunner(
+            self._model,
+            examples.X,
+            examples.targets,
+            examples.sample_weight,
+            min(self.batch_size, len(examples.rows)),
+            self.network.seed,
+            self.steps_taken,
+            self.optimizer.update(),
+            self._state,
+            self._idle,
+            self.marginalize,
+            self.max_norm or 0.0,
+            self.network._parameters if self.average_weights else None,
+            self.average_weights,
+        )
+
+    def _run_epoch(
+        self,
+        runner: EpochRunner,
+        examples: CheckedExamples,
+        schedule: Schedule,
+        span: tuple[float, float],
+        shuffle: bool,
+    ) -> float:
+        network, order = self.network, examples.rows
+        if shuffle:
+            order = np.random.default_rng([network.seed, self.epochs_run + 1]).permutation(order)
+        steps = -(-len(order) // self.batch_size)
+        progress = span[0] + (span[1] - span[0]) / steps * np.arange(steps, dtype=np.float64)
+        rates = self.optimizer.learning_rate * factors(schedule, progress)
+        levels = network.noise_levels[None]
+        for position, stack in enumerate(network.noise_stacks):
+            for place, neuron in enumerate(stack):
+                if neuron.schedule is not None:
+                    levels = np.broadcast_to(levels, (steps, *levels.shape[1:])).copy()
+                    levels[:, position, place] = factors(neuron.schedule, progress)
+        try:
+            loss = runner.run(order, rates, levels.reshape(len(levels), -1), network.n_threads)
+        finally:
+            self.steps_taken, self.epochs_run = runner.steps_taken, self.epochs_run + 1
+        network.noise_levels[:] = levels[-1]
+        return loss
+
+    def _scorer(self, validation: Any) -> Callable[[Network], float] | None:
+        if validation is None or callable(validation):
+            return validation
+        examples = self._checked(validation if isinstance(validation, Examples) else Examples(*validation))
+        return lambda _: self._mean_loss(examples)
+
+    def evaluate(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+        """The mean loss of the expected activations on (X, y), or on `Examples`."""
+        return self._mean_loss(self._checked(X if isinstance(X, Examples) else Examples(X, y, sample_weight)))
+
+    def _mean_loss(self, examples: CheckedExamples) -> float:
+        total, step = 0.0, max(1, _SCORES_PER_BLOCK // self.network.layers[-1].units)
+        for start in range(0, len(examples.rows), step):
+            rows = examples.rows[start : start + step]
+            scores = self.network.predict(examples.X, rows, raw=self.loss.takes_raw_scores)
+            losses = examples.targets.row_losses(scores, rows)
+            total += float((losses if examples.sample_weight is None else losses * examples.sample_weight[rows]).sum())
+        return total / len(examples.rows)
+
+    def get_state(self) -> dict[str, NDArray[Any]]:
+        """All that training needs to go on bit for bit, as named arrays in plain layout."""
+        layout, arrays = self.network._layout, {"counts": np.array([self.steps_taken, self.epochs_run], np.int64)}
+        self._follow_network()
+        for name, (flat, slot) in self._stored_arrays().items():
+            for layer, (weights, bias) in enumerate(layout.unpack(flat, slot)):
+                arrays |= {f"{name}.{layer}.weights": weights, f"{name}.{layer}.bias": bias}
+        return arrays | {f"idle.{layer}": idle[0].copy() for layer, idle in enumerate(self._idle_by_layer)}
+
+    def set_state(self, arrays: dict[str, NDArray[Any]]) -> None:
+        self._follow_network()
+        layers = range(len(self.network.layers))
+        for name, (flat, slot) in self._stored_arrays().items():
+            plain = [(arrays[f"{name}.{layer}.weights"], arrays[f"{name}.{layer}.bias"]) for layer in layers]
+            self.network._layout.pack(plain, flat, slot)
+        for layer, idle in enumerate(self._idle_by_layer):
+            idle[:] = arrays[f"idle.{layer}"]
+        self.steps_taken, self.epochs_run = (whole_number("A count", count, 0) for count in arrays["counts"])
+
+    def _stored_arrays(self) -> dict[str, tuple[NDArray[np.float32], int]]:
+        slots = {f"slot{slot}": (self._state, slot) for slot in range(self.optimizer.slots)}
+        return slots | ({"unaveraged": (self._model.parameters, 0)} if self.average_weights else {})
+
+    def __getstate__(self) -> dict[str, Any]:
+        names = ("network", "optimizer", "loss", "batch_size", "max_norm", "average_weights", "marginalize")
+        return {"settings": {name: getattr(self, name) for name in names}, "arrays": self.get_state()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Trainer.__init__(self, **state["settings"])
+        self.set_state(state["arrays"])
+
+
+def _progress_bar(epochs: int) -> Any:
+    from tqdm.auto import tqdm
+
+    return tqdm(total=epochs, unit="epoch")
+
+
+def _show(bar: Any, history: History) -> None:
+    validation = {"validation": history.validation[-1]} if history.validation else {}
+    bar.set_postfix({"loss": history.loss[-1]} | validation, refresh=False)
+    bar.update()

@@ -1,0 +1,134 @@
+"""Outputs, gradients and optimizer steps against float64, on each instruction set and with each tile."""
+
+import numpy as np
+import pytest
+import reference
+from random_problems import random_problem
+
+from auxcore import SGD, Adadelta, Adam, Examples, Layer, Loss, Network, Trainer
+from auxcore._core import runtime
+
+TILES = ["dense", "sparse", "auto"]
+# A large epsilon keeps Adam from magnifying the rounding of gradients that are nearly zero.
+OPTIMIZERS = [Adadelta(), Adam(0.003, epsilon=1e-3, weight_decay=0.5), SGD(0.003), Adadelta(0.5, weight_decay=0.01),
+              SGD(0.003, nesterov=False, weight_decay=0.1)]  # fmt: skip
+
+
+def assert_close(actual, expected, tolerance=2e-5):
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * max(np.abs(expected).max(), 0.01))
+
+
+def flat(weights):
+    return [part for layer in weights for part in layer]
+
+
+@pytest.mark.parametrize("seed", range(72))
+def test_outputs_and_gradients(seed):
+    p = random_problem(seed)
+    net, step = p.network(), seed * 2**31 + 5
+    weights = [(W.astype(float), b.astype(float)) for W, b in net.get_weights()]
+    prediction = reference.predict(net, weights, p.X)
+    samples = [reference.forward(net, weights, p.X, s, sampling=True)[3] for s in range(3)]
+    weight = None if p.weight is None else p.weight / p.weight.mean()
+    loss, gradient = reference.loss_and_gradient(net, weights, p.X, p.y, p.loss, weight, step, p.marginalize)
+    for instruction_set in runtime.instruction_sets():
+        for tiles in TILES:
+            with runtime.override(instruction_set, tiles):
+                assert_close(net.predict(p.given_X), prediction)
+                assert_close(net.sample(p.given_X, 3, seed=net.seed), samples)
+                ours = net.loss_and_gradient(
+                    p.given_X, p.y, p.weight, loss=p.loss, step=step, marginalize=p.marginalize
+                )
+            assert_close(ours[0], loss)
+            for actual, expected in zip(flat(ours[1]), flat(gradient), strict=True):
+                assert_close(actual, expected)
+
+
+def make_trainer(p, seed):
+    return Trainer(
+        p.network(),
+        OPTIMIZERS[seed % len(OPTIMIZERS)],
+        loss=p.loss,
+        batch_size=len(p.X) // 3 + 1,
+        max_norm=0.55 if seed % 3 == 0 else None,
+        average_weights=0.9 if seed % 4 == 1 else False,
+        marginalize=p.marginalize,
+    )
+
+
+def slow_down(progress):
+    return 1 - progress / 2
+
+
+@pytest.mark.parametrize("seed", range(100, 145))
+def test_optimizer_steps(seed):
+    p = random_problem(seed)
+    start = flat(p.network().get_weights())
+    weights, losses = reference.train(make_trainer(p, seed), p.X, p.y, 2, p.weight, slow_down)
+    for instruction_set in runtime.instruction_sets():
+        for tiles in TILES:
+            trainer = make_trainer(p, seed)
+            with runtime.override(instruction_set, tiles):
+                history = trainer.fit(p.given_X, p.y, p.weight, epochs=2, schedule=slow_down, shuffle=False)
+            assert_close(history.loss, losses)
+            for actual, expected, before in zip(flat(trainer.network.get_weights()), flat(weights), start, strict=True):
+                assert_close(actual - before, expected - before, 2e-4)
+
+
+@pytest.mark.parametrize("seed", range(200, 232))
+def test_any_number_of_threads_gives_the_same_bits(seed):
+    p, results = random_problem(seed), []
+    for threads in (1, 2, 7):
+        trainer = make_trainer(p, seed)
+        with runtime.override(threads=threads):
+            history = trainer.fit(p.given_X, p.y, p.weight, epochs=2)
+            net = trainer.network
+            results.append([history.loss, net.predict(p.given_X), net.sample(p.given_X, 3), *flat(net.get_weights())])
+    for one, two, seven in zip(*results, strict=True):
+        np.testing.assert_array_equal(one, two)
+        np.testing.assert_array_equal(one, seven)
+
+
+@pytest.mark.parametrize("seed", range(300, 316))
+def test_a_row_predicts_the_same_bits_alone_and_with_either_tile(instruction_set, seed):
+    p = random_problem(seed)
+    net = p.network()
+    together = net.predict(p.X)
+    np.testing.assert_array_equal([net.predict(row[None])[0] for row in p.X], together)
+    for tiles in TILES:
+        with runtime.override(tiles=tiles):
+            np.testing.assert_array_equal(net.predict(p.X[::-1])[::-1], together)
+
+
+def test_a_unit_at_zero_still_passes_its_gradient_back(instruction_set):
+    net = Network(20, [Layer(40, "tanh"), Layer(20, "identity")], seed=0)
+    weights = [(W, 0 * b) for W, b in net.get_weights()]
+    net.set_weights(weights)
+    X, y = np.zeros((3, 20)), np.ones((3, 20))
+    with runtime.override(tiles="sparse"):
+        bias_gradient = net.loss_and_gradient(X, y)[1][0][1]
+    assert_close(bias_gradient, -2 * weights[1][0].sum(axis=1))
+
+
+def test_missing_targets_are_left_out(instruction_set):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(9, 4)), np.where(random.random((9, 21)) < 0.3, np.nan, 0.5)
+    net = Network(4, [Layer(8), Layer(21, "identity")], seed=0)
+    loss, gradient = net.loss_and_gradient(Examples(X, y, missing_targets=True))
+    expected_loss, expected = reference.loss_and_gradient(net, net.get_weights(), X, y, Loss("squared"))
+    assert_close(loss, expected_loss)
+    assert_close(gradient[0][0], expected[0][0])
+
+
+@pytest.mark.parametrize("activation", ["sigmoid", "tanh", "silu"])
+def test_activations_are_accurate_from_tiny_to_huge_scores(instruction_set, activation):
+    scores = np.concatenate([sign * np.logspace(-12, 12, 2000) for sign in (1, -1)]).astype(np.float32)[:, None]
+    net = Network(1, [Layer(1, activation)], weights=[([[1]], [0])])
+    expected = reference.ACTIVATIONS[activation](scores.astype(float))[0]
+    np.testing.assert_allclose(net.predict(scores), expected, rtol=1e-6, atol=1e-20)
+
+
+@pytest.mark.parametrize(("output", "target"), [("softmax", [1]), ("sigmoid", [[0, 1]])])
+def test_cross_entropy_is_exact_for_huge_scores(instruction_set, output, target):
+    net = Network(1, [Layer(2, output)], weights=[([[500, -500]], [0, 0])])
+    assert net.loss_and_gradient([[1.0]], target)[0] == pytest.approx(1000)
