@@ -239,7 +239,8 @@ class Trainer:
 
     def get_state(self) -> dict[str, NDArray[Any]]:
         """All that training needs to go on bit for bit, as named arrays in plain layout."""
-        layout, arrays = self.network._layout, {"counts": np.array([self.steps_taken, self.epochs_run], np.int64)}
+        layout = self.network._layout
+        arrays: dict[str, NDArray[Any]] = {"counts": np.array([self.steps_taken, self.epochs_run], np.int64)}
         self._follow_network()
         for name, (flat, slot) in self._stored_arrays().items():
             for layer, (weights, bias) in enumerate(layout.unpack(flat, slot)):

@@ -230,7 +230,7 @@ def test_names_that_differ_only_in_case_stay_distinct():
     table = pd.DataFrame({"t": [1, 2], "T": [3, 4]})
     encoder = TableEncoder.fit(table)
     assert_array_equal(encoder.encode(table[["T", "t"]].rename(columns={"T": "T "})), table)
-    with pytest.raises(ValueError, match="lacks columns.*'T'"):
+    with pytest.raises(ValueError, match=r"lacks columns.*'T'"):
         encoder.encode(table[["t"]])
 
 

@@ -103,8 +103,8 @@ class NetworkEstimator(BaseEstimator):
             self._train(X, y, sample_weight, X_val, y_val, partial)
         except BaseException as error:
             if isinstance(error, Exception) or not hasattr(self, "trainer_") or not self.trainer_.steps_taken:
-                vars(self).clear()
-                vars(self).update(before)
+                self.__dict__.clear()
+                self.__dict__.update(before)
             raise
         return self
 
