@@ -15,6 +15,7 @@ from auxcore._core.matrix import Matrix
 from auxcore.estimators.base import Rows
 from auxcore.estimators.recipe import Recipe
 from auxcore.estimators.supervised import SupervisedEstimator
+from auxcore.estimators.uncertainty import ClassificationUncertainty
 from auxcore.examples import Examples
 from auxcore.layers import Layer
 from auxcore.losses import Loss
@@ -22,7 +23,7 @@ from auxcore.network import Network
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class AuxMLPClassifier(ClassifierMixin, SupervisedEstimator):
+class AuxMLPClassifier(ClassificationUncertainty, ClassifierMixin, SupervisedEstimator):
     """A noise-regularised multi-layer perceptron for classification."""
 
     label_smoothing: float | str = "auto"

@@ -13,13 +13,14 @@ from auxcore._core.matrix import Matrix
 from auxcore.estimators.base import Rows
 from auxcore.estimators.recipe import Recipe
 from auxcore.estimators.supervised import SupervisedEstimator
+from auxcore.estimators.uncertainty import RegressionUncertainty
 from auxcore.examples import Examples
 from auxcore.layers import Layer
 from auxcore.tables import TargetScaler
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class AuxMLPRegressor(RegressorMixin, SupervisedEstimator):
+class AuxMLPRegressor(RegressionUncertainty, RegressorMixin, SupervisedEstimator):
     """A noise-regularised multi-layer perceptron for regression."""
 
     marginalize: bool = False

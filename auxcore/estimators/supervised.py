@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from auxcore.estimators.base import NetworkEstimator
 from auxcore.estimators.recipe import Recipe
+from auxcore.estimators.tuned import tuned_recipe
 
 
 @dataclass(eq=False, repr=False)
 class SupervisedEstimator(NetworkEstimator):
     def _tuned_recipe(self, X: Any, y: Any) -> Recipe:
-        return Recipe((256, 256), dropout=0.1, learning_rate_init=3e-3, schedule="one_cycle", max_iter=100)
+        return tuned_recipe(X, y, self)
 
     def _as_targets(self, y: Any) -> NDArray[Any]:
         if y is None:

@@ -1,0 +1,9 @@
+"""The estimators' uncertainty methods."""
+
+
+class RegressionUncertainty:
+    pass
+
+
+class ClassificationUncertainty:
+    pass
