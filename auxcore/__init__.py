@@ -16,6 +16,7 @@ from auxcore.training import History, Trainer
 if TYPE_CHECKING:
     from auxcore.estimators.classifier import AuxMLPClassifier
     from auxcore.estimators.regressor import AuxMLPRegressor
+    from auxcore.saving import ModelFileError, load, save
 
 __version__ = "0.1.0"
 
@@ -34,12 +35,18 @@ __all__ = [
     "History",
     "Layer",
     "Loss",
+    "ModelFileError",
     "Network",
     "Trainer",
+    "load",
+    "save",
 ]
 
 # These import scikit-learn or other heavy libraries, so they load on first use.
 _LAZY = {
+    "ModelFileError": "auxcore.saving",
+    "load": "auxcore.saving",
+    "save": "auxcore.saving",
     "AuxMLPClassifier": "auxcore.estimators.classifier",
     "AuxMLPRegressor": "auxcore.estimators.regressor",
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,6 +57,9 @@ class NetworkEstimator(BaseEstimator):
     random_state: Any = None
     verbose: bool | int = False
 
+    # Fitted attributes that older model files lack, with the values that keep those models as they were.
+    _ADDED_ATTRIBUTES: ClassVar[dict[str, Any]] = {}
+
     # What a subclass decides.
 
     def _tuned_recipe(self, X: Any, y: Any) -> Recipe:
@@ -91,6 +94,13 @@ class NetworkEstimator(BaseEstimator):
 
     def _after_fit(self, training: Examples, validation: Examples | None) -> None:
         """Learns whatever needs the trained network, such as a calibration."""
+
+    def _check_loaded(self) -> None:
+        """Raises if the parts that came from a model file do not belong together."""
+        if self.trainer_.network is not self.network_ or not isinstance(self.recipe_, Recipe):
+            raise ValueError("its trainer or recipe is not the model's")
+        if self.encoder_.column_transform.n_inputs != self.network_.n_inputs:
+            raise ValueError("its columns do not match its network")
 
     # Fitting.
 
