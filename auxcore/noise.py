@@ -46,7 +46,7 @@ class AuxiliaryNeuron:
         For a Bernoulli ``r`` only.
     schedule : name or function, optional
         A factor on a finite ``u``, given the progress of training from 0 to 1.
-    rescale : bool
+    rescale : bool or None
         For dropout only; see `Dropout`.
 
     Values are checked when a `Network` takes the noise, so that the error can name the layer.
@@ -59,7 +59,7 @@ class AuxiliaryNeuron:
         rate: ArrayLike | None = None,
         *,
         schedule: Schedule = None,
-        rescale: bool = True,
+        rescale: bool | None = True,
     ) -> None:
         self.distribution = one_of("distribution", distribution, KINDS[1:])
         if (rate is None) == (distribution == "bernoulli"):
@@ -67,7 +67,7 @@ class AuxiliaryNeuron:
         self.u = _per_unit("u", u)
         self.rate = None if rate is None else _per_unit("rate", rate)
         self.schedule = check_schedule(schedule)
-        self.rescale = bool(rescale)
+        self.rescale = None if rescale is None else bool(rescale)
         if self.is_dropout and schedule is not None:
             raise ValueError("Dropout's u is -inf, which a schedule cannot scale.")
 
@@ -90,7 +90,7 @@ class AuxiliaryNeuron:
             raise ValueError(f"The rate on {where} must lie from 0 to 1, not {rate[~valid][0]}.")
         if rate is not None and self.is_dropout:
             if not self.rescale:
-                return UnitNoise(0, np.ones(units), rate, 1 - rate)
+                return UnitNoise(0, np.ones(units), rate, None if self.rescale is None else 1 - rate)
             if (rate.astype(np.float32) == 1).any():
                 raise ValueError(f"A dropout rate of 1 on {where} needs rescale=False: kept units cannot be scaled up.")
             return UnitNoise(0, 1 / (1 - rate), rate, None)
@@ -105,7 +105,7 @@ class AuxiliaryNeuron:
             return np.array2string(values, threshold=6, separator=", ")
 
         if self.is_dropout:
-            return f"Dropout({show(self.rate)}{'' if self.rescale else ', rescale=False'})"
+            return f"Dropout({show(self.rate)}{'' if self.rescale else f', rescale={self.rescale}'})"
         rate = "" if self.rate is None else f", rate={show(self.rate)}"
         schedule = "" if self.schedule is None else f", schedule={self.schedule!r}"
         return f"AuxiliaryNeuron({self.distribution!r}, {show(self.u)}{rate}{schedule})"
@@ -115,10 +115,11 @@ class Dropout(AuxiliaryNeuron):
     """Sets each unit to 0 with probability ``rate``, a number or one per unit.
 
     With ``rescale=True``, kept units are divided by ``1 - rate`` in training. ``rescale=False`` is the paper's rule:
-    nothing is scaled in training, and units are multiplied by ``1 - rate`` at prediction.
+    nothing is scaled in training, and units are multiplied by ``1 - rate`` at prediction. ``rescale=None`` scales at
+    neither time: that is masking, for a network whose inputs will arrive with parts blanked out.
     """
 
-    def __init__(self, rate: ArrayLike, rescale: bool = True) -> None:
+    def __init__(self, rate: ArrayLike, rescale: bool | None = True) -> None:
         super().__init__("bernoulli", -np.inf, rate, rescale=rescale)
 
 

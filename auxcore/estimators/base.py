@@ -19,6 +19,7 @@ from auxcore.examples import Examples
 from auxcore.layers import Layer
 from auxcore.losses import Loss
 from auxcore.network import Network
+from auxcore.noise import AuxiliaryNeuron
 from auxcore.tables import TableEncoder
 from auxcore.tables.sources import open_table
 from auxcore.training import Callback, History, Trainer
@@ -71,6 +72,10 @@ class NetworkEstimator(BaseEstimator):
 
     def _layers(self, recipe: Recipe) -> list[Layer]:
         raise NotImplementedError
+
+    def _input_noise(self, recipe: Recipe) -> list[AuxiliaryNeuron]:
+        columns = self.encoder_.column_transform
+        return recipe.input_noise(self.rescale, columns.source, columns.n_columns)
 
     def _loss(self, recipe: Recipe) -> Loss | None:
         return None
@@ -170,7 +175,7 @@ class NetworkEstimator(BaseEstimator):
         self.network_ = Network(
             columns.n_inputs,
             self._layers(recipe),
-            recipe.input_noise(self.rescale, columns.source, columns.n_columns),
+            self._input_noise(recipe),
             seed,
             transform=None if columns.is_identity else columns,
         )

@@ -58,7 +58,7 @@ class Recipe:
             for units, std, rate in zip(sizes, stds, rates, strict=True)
         ]
 
-    def input_noise(self, rescale: bool, column_of_input: Any, n_columns: int) -> list[AuxiliaryNeuron]:
+    def input_noise(self, rescale: bool | None, column_of_input: Any, n_columns: int) -> list[AuxiliaryNeuron]:
         """A value given per column applies to every input that is made from that column."""
         std, rate = (
             np.asarray(values)[column_of_input] if np.shape(values) == (n_columns,) else values
@@ -71,7 +71,7 @@ def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def noise_stack(std: Any, rate: Any, rescale: bool) -> list[AuxiliaryNeuron]:
+def noise_stack(std: Any, rate: Any, rescale: bool | None) -> list[AuxiliaryNeuron]:
     """Gaussian noise, then dropout. A plain 0 is left out; an array is kept, so that its length is checked."""
     stack = [(Gaussian(std), std), (Dropout(rate, rescale), rate)]
     return [neuron for neuron, values in stack if np.ndim(values) or not neuron.is_silent]
