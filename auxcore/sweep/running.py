@@ -1,0 +1,119 @@
+"""`run_sweep`."""
+
+from __future__ import annotations
+
+import os
+from contextlib import closing, nullcontext
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+from sklearn.base import clone, is_classifier, is_regressor
+from tqdm.auto import tqdm
+
+from auxcore._checks import whole_number
+from auxcore.sweep.identity import identity_of
+from auxcore.sweep.journal import Journal, open_journal
+from auxcore.sweep.problem import Part, Problem, checked_part, hold_out, metric_of, run_trial
+from auxcore.sweep.results import SweepResult
+from auxcore.sweep.space import Space
+from auxcore.sweep.workers import cluster_workers, local_workers
+
+MAX_TRIALS = 100_000
+
+
+def run_sweep(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    over: str = "dropout",
+    n_trials: int = 100,
+    bounds: tuple[float, float] | None = None,
+    points: Any = None,
+    include_input: bool = False,
+    X_val: Any = None,
+    y_val: Any = None,
+    X_test: Any = None,
+    y_test: Any = None,
+    folder: str | os.PathLike[str] | None = None,
+    n_jobs: int = -1,
+    scheduler: str | None = None,
+    progress: bool = False,
+) -> SweepResult:
+    """Trains copies of an estimator that differ only in each layer's dropout rate or noise level.
+
+    Parameters
+    ----------
+    estimator : AuxMLPClassifier or AuxMLPRegressor
+        Supplies every other setting, and is left as it is. Its ``random_state``, a whole number with None taken as 0,
+        seeds the points, the validation split and every trial.
+    over : {"dropout", "noise_std"}
+    n_trials, bounds
+        How many points to draw, and between which values: rates uniformly, noise levels log-uniformly.
+    points : list of tuples, optional
+        The values to try, in place of random ones.
+    include_input : bool
+        Sweep the input's value too. It comes first in a point.
+    X_val, y_val : optional
+        The rows that rank the trials and pick each one's best epoch. By default, ``validation_fraction`` of X.
+    X_test, y_test : optional
+        Rows whose error is recorded, and decides nothing.
+    folder : path, optional
+        Each trial is written here as it ends, and the same call resumes from what is there.
+    n_jobs : int
+        Worker processes on this machine; -1 is one for each core.
+    scheduler : str, optional
+        The address of a Dask scheduler, whose workers then run the trials.
+    """
+    estimator = _template(estimator)
+    if isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or not n_jobs:
+        raise ValueError(f"n_jobs must be a number of processes, or -1 for one on each core, not {n_jobs!r}.")
+    if points is not None and bounds is not None:
+        raise ValueError("Give points or bounds, not both.")
+    rows = checked_part(X, y)
+    test = None if X_test is None and y_test is None else checked_part(X_test, y_test, "_test")
+    if X_val is None and y_val is None:
+        problem = Problem(*hold_out(estimator, rows), test)
+    else:
+        problem = Problem(rows, checked_part(X_val, y_val, "_val"), test)
+
+    space = Space(over, _count_hidden_layers(estimator, problem.training), bool(include_input))
+    if points is None:
+        whole_number("n_trials", n_trials, high=MAX_TRIALS)
+        points = space.draw(n_trials, bounds, estimator.random_state, estimator.rescale)
+    else:
+        points = space.given(points, estimator.rescale)
+
+    with (
+        nullcontext(Journal())
+        if folder is None
+        else open_journal(Path(folder), identity_of(estimator, space, problem), space.names, points)
+    ) as journal:
+        if left := [number for number in range(len(points)) if number not in journal.trials]:
+            workers = local_workers(n_jobs, len(left)) if scheduler is None else cluster_workers(scheduler, problem)
+            bar = tqdm(total=len(points), initial=len(points) - len(left), unit="trial", disable=not progress)
+            with bar, workers as threads:
+                estimator.n_threads = threads or estimator.n_threads
+                tasks = (joblib.delayed(run_trial)(problem, estimator, space, at, points[at]) for at in left)
+                with closing(joblib.Parallel(return_as="generator_unordered", batch_size=1)(tasks)) as trials:
+                    for trial in trials:
+                        journal.record(trial)
+                        bar.update()
+    return SweepResult(space, metric_of(estimator), [journal.trials[number] for number in range(len(points))])
+
+
+def _template(estimator: Any) -> Any:
+    """An unfitted copy with a fixed seed, so that a trial's result does not depend on when or where it runs."""
+    if not hasattr(estimator, "noise_std") or not (is_classifier(estimator) or is_regressor(estimator)):
+        raise TypeError(f"A sweep needs an AuxMLPClassifier or AuxMLPRegressor, not {type(estimator).__name__}.")
+    seed = 0 if estimator.random_state is None else estimator.random_state
+    return clone(estimator).set_params(random_state=whole_number("A sweep's random_state", seed, 0), verbose=False)
+
+
+def _count_hidden_layers(estimator: Any, training: Part) -> int:
+    if isinstance(estimator.hidden_layer_sizes, str):  # "auto" depends on the data, so a fit of one epoch settles it
+        return len(clone(estimator).set_params(max_iter=1).fit(*training).coefs_) - 1
+    return int(np.size(estimator.hidden_layer_sizes))
