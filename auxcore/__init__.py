@@ -14,7 +14,9 @@ from auxcore.optimizers import SGD, Adadelta, Adam
 from auxcore.training import History, Trainer
 
 if TYPE_CHECKING:
+    from auxcore.estimators.autoencoder import DenoisingAutoencoder
     from auxcore.estimators.classifier import AuxMLPClassifier
+    from auxcore.estimators.hasher import SemanticHasher
     from auxcore.estimators.regressor import AuxMLPRegressor
     from auxcore.saving import ModelFileError, load, save
 
@@ -28,6 +30,7 @@ __all__ = [
     "AuxMLPRegressor",
     "AuxiliaryNeuron",
     "ColumnTransform",
+    "DenoisingAutoencoder",
     "DivergenceError",
     "Dropout",
     "Examples",
@@ -37,6 +40,7 @@ __all__ = [
     "Loss",
     "ModelFileError",
     "Network",
+    "SemanticHasher",
     "Trainer",
     "load",
     "save",
@@ -49,6 +53,8 @@ _LAZY = {
     "save": "auxcore.saving",
     "AuxMLPClassifier": "auxcore.estimators.classifier",
     "AuxMLPRegressor": "auxcore.estimators.regressor",
+    "DenoisingAutoencoder": "auxcore.estimators.autoencoder",
+    "SemanticHasher": "auxcore.estimators.hasher",
 }
 
 

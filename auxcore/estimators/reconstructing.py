@@ -1,0 +1,99 @@
+"""What the denoising autoencoder and the hasher share: a network that learns to give back its input."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from auxcore._core.matrix import Matrix, Transform
+from auxcore.columns import ColumnTransform
+from auxcore.estimators.base import NetworkEstimator, Rows
+from auxcore.layers import Layer
+from auxcore.network import Network
+from auxcore.tables import TableEncoder
+
+_CELLS_PER_BLOCK = 2**20
+
+
+@dataclass(eq=False, repr=False)
+class ReconstructingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NetworkEstimator):
+    """The code is the activation of ``network_.layers[code_layer_]``."""
+
+    def _code_layer(self) -> int:
+        raise NotImplementedError
+
+    def _learn_targets(self, y: Any, rows: Rows, sample_weight: Any, partial: bool) -> None:
+        self.code_layer_ = self._code_layer()
+
+    def fit(self, X: Any, y: Any = None, X_val: Any = None) -> Self:
+        """Trains on X; y is ignored. Validation rows, if given, are used in place of a split of X."""
+        return self._fit(X, None, X_val=X_val)
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Runs one epoch on these rows."""
+        return self._fit(X, None, partial=True)
+
+    def _matrix(self, X: Any) -> Matrix:
+        return Matrix(self._encode(X))
+
+    def _codes(self, X: Any) -> NDArray[np.float32]:
+        matrix = self._matrix(X)
+        return self.network_.activations(matrix, self.code_layer_)
+
+    def _without_noise(self, layers: slice) -> Network:
+        """A copy of some layers, as a network that gives their expected activations."""
+        self._require_fitted()
+        network = self.network_
+        return Network(
+            network.widths[layers.start],
+            [Layer(layer.units, layer.activation) for layer in network.layers[layers]],
+            seed=network.seed,
+            transform=None if layers.start else network.transform,
+            weights=network.get_weights(expected=True)[layers],
+            n_threads=network.n_threads,
+        )
+
+    def pretrained_encoder(self) -> tuple[TableEncoder, Network]:
+        """The input scaling and the layers up to the code, for a classifier's or regressor's ``pretrained``."""
+        self._require_fitted()
+        return self.encoder_, self._without_noise(slice(0, self.code_layer_ + 1))
+
+
+def row_blocks(rows: Rows | int, width: int) -> Iterator[Rows]:
+    """Row numbers, in blocks small enough to hold densely at this width. There is always at least one."""
+    numbers = np.arange(rows, dtype=np.int64) if isinstance(rows, int) else rows
+    step = max(1, _CELLS_PER_BLOCK // width)
+    return (numbers[start : start + step] for start in range(0, max(len(numbers), 1), step))
+
+
+def input_blocks(X: Matrix, columns: ColumnTransform, rows: Rows) -> Iterator[NDArray[np.float32]]:
+    transform = Transform(columns)
+    X.check_cells(transform, rows)
+    return (X.transformed(transform, block) for block in row_blocks(rows, columns.n_inputs))
+
+
+def changed(columns: ColumnTransform, **fields: Any) -> ColumnTransform:
+    return ColumnTransform(columns.n_columns, **columns.arrays() | fields)
+
+
+def unclipped_encoder(X: Any, rows: Rows, standardize: bool, partial: bool) -> TableEncoder:
+    """Has no missing flags: a gap must look like a masked cell, which is what training teaches the network to fill."""
+    encoder = TableEncoder.fit(X, rows, standardize=standardize, clip=False, partial=partial)
+    columns = encoder.column_transform
+    is_flag = (columns.scale == 0) & (columns.fill == 1)
+    encoder.column_transform = changed(columns, **{name: field[~is_flag] for name, field in columns.arrays().items()})
+    return encoder
+
+
+def as_targets(columns: ColumnTransform, **fields: Any) -> ColumnTransform | None:
+    return None if columns.is_identity else changed(columns, **fields)
+
+
+def epochs_for(n_rows: int, batch_size: int, steps: float, least: int, most: int) -> int:
+    """The epochs that come nearest to a number of steps, so that time grows little with the number of rows."""
+    return int(np.clip(round(steps / -(-max(n_rows, 1) // batch_size)), least, most))
