@@ -151,7 +151,7 @@ static inline int64_t aux_selected(aux_selection selection, int row) {
 }
 
 static inline int aux_sweep_inputs(int rows) {
-  return aux_max(AUX_PAD, aux_min(1024, AUX_SWEEP_CELLS / rows) & -AUX_PAD);
+  return aux_max(AUX_PAD, aux_min(1024, AUX_SWEEP_CELLS / aux_padded(rows)) & -AUX_PAD);
 }
 
 /* Scratch, in floats. Pages that sparse data does not reach are never touched. */
@@ -159,9 +159,10 @@ static inline size_t aux_forward_scratch(int rows, int listed_inputs) {
   return (size_t)aux_padded(rows) * (AUX_MAX_DEPTH_BLOCKS + 3) + 2 * ((size_t)rows * aux_padded(listed_inputs) + AUX_PAD) +
          4 * (size_t)aux_padded(listed_inputs);
 }
+/* Enough for any shorter batch too, which sweeps more inputs at once. */
 static inline size_t aux_backward_scratch(int rows) {
-  size_t sweep = (size_t)aux_sweep_inputs(rows), padded = (size_t)aux_padded(rows);
-  return 3 * (sweep * padded + AUX_PAD) + 3 * sweep + padded * AUX_UNIT_BLOCK + 3 * AUX_UNIT_BLOCK * AUX_PANEL;
+  size_t sweep = (size_t)aux_sweep_inputs(1), padded = (size_t)aux_padded(rows), cells = AUX_SWEEP_CELLS + AUX_PAD * padded;
+  return 3 * (cells + AUX_PAD) + 3 * sweep + padded * AUX_UNIT_BLOCK + 3 * AUX_UNIT_BLOCK * AUX_PANEL;
 }
 
 /* Whether CSR rows can reach the first layer as lists: the transform and the noise must leave zeros alone. */
