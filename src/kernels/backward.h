@@ -113,7 +113,8 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, aux_span unit
 }
 
 /* `inputs` starts at a multiple of AUX_PAD and `units` at a panel. Passing the gradient back takes all units.
- * The two tiles sum the input gradient in different orders, so the choice looks at the whole layer, not the range. */
+ * The two tiles sum the input gradient in different orders, so the choice looks at the whole layer, not the range,
+ * and not at the slopes, which other threads are overwriting. */
 static void backward(const aux_backward *pass, aux_span inputs, aux_span units, float *scratch) {
   static const tile_costs with_dots = {.listing = 1.5f, .per_entry = 12, .per_entry_vector = 3, .dense_vector = 2};
   static const tile_costs gradient_only = {.listing = 1.2f, .per_entry = 5, .per_entry_vector = 2, .dense_vector = 1};
@@ -121,7 +122,7 @@ static void backward(const aux_backward *pass, aux_span inputs, aux_span units, 
   bool sparse = !pass->input.dense.data ||
                 (!pass->variance_ratio && pass->units > THIN_UNITS &&
                  sparse_is_cheaper(pass->tiles, pass->input_delta.data ? with_dots : gradient_only, pass->input.dense,
-                                   pass->input_delta, (aux_span){0, pass->rows}, pass->inputs, pass->units));
+                                   (aux_block){0}, (aux_span){0, pass->rows}, pass->inputs, pass->units));
   int step = sparse ? aux_sweep_inputs(pass->rows) : AUX_UNIT_BLOCK;
   for (int first = inputs.begin; first < inputs.end; first += step)
     (sparse ? sweep_sparse : sweep_dense)(pass, (aux_span){first, aux_min(first + step, inputs.end)}, units, scratch);
