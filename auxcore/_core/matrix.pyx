@@ -64,6 +64,13 @@ cdef class Matrix:
             raise ValueError(f"{self.name} must have two dimensions, (rows, columns), but its shape is {X.shape}.")
         if X.format in ("csr", "csc"):
             check_compressed(X, self.name)
+        else:
+            if X.format in ("coo", "bsr"):  # SciPy's conversion trusts the indices; its constructors check them
+                X = type(X)((X.data, X.coords) if X.format == "coo" else (X.data, X.indices, X.indptr), shape=X.shape)
+            if X.format == "bsr":
+                X.check_format()
+            X = X.tocsr()
+            check_compressed(X, self.name)
         X = X.tocsr()
         self.n_rows, self.n_columns = X.shape
         # A new matrix on the same arrays, since SciPy caches whether indices are sorted and they may have changed.
