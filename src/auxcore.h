@@ -60,16 +60,27 @@ typedef struct {
   const aux_transform *transform; /* may be NULL */
   aux_noise_stack input_noise;
   const float *variance_ratio;    /* variance / mean^2 of each unit of the last hidden layer under dropout, or NULL */
+  const float *noise_levels;      /* factors on u, AUX_MAX_STACK for the input and for each layer; NULL for 1 */
+  const double *output_scale, *output_shift; /* per output, applied last: y * scale + shift; both may be NULL */
 } aux_model;
 
-/* Bytes of workspace that predict `rows` rows at full speed. It stops growing at a few hundred rows. */
+/* Bytes of workspace in which the functions below do `rows` rows at full speed. It stops growing at a few hundred rows. */
 size_t aux_workspace_size(const aux_model *model, size_t rows);
 
 /* Expected activations of `rows` rows of `x` (row-major, n_columns wide), written to `out` (rows x outputs).
  * `variance`, if not NULL, gets the variance that the last hidden layer's dropout gives each output before its
- * activation. Any workspace of at least aux_workspace_size(model, 1) bytes will do; it need not be aligned. */
+ * activation, times output_scale squared. Any workspace of at least aux_workspace_size(model, 1) bytes will do; it need
+ * not be aligned. After any status but AUX_OK, the results mean nothing. */
 aux_status aux_predict(const aux_model *model, const float *x, size_t rows, float *out, float *variance,
                        void *workspace, size_t workspace_size);
+
+/* The same for values that a float would blur, such as timestamps. The network between the scalings stays in float. */
+aux_status aux_predict_double(const aux_model *model, const double *x, size_t rows, double *out, double *variance,
+                              void *workspace, size_t workspace_size);
+
+/* Outputs with all noise drawn, written to `out` (samples x rows x outputs). They depend on the seed alone. */
+aux_status aux_sample(const aux_model *model, const float *x, size_t rows, int samples, uint64_t seed, float *out,
+                      void *workspace, size_t workspace_size);
 
 #ifdef __cplusplus
 }

@@ -7,6 +7,8 @@
 
 enum { ALIGNMENT = 64, MAX_CHUNK_CELLS = 1 << 22 };
 
+static float *aligned(void *memory) { return (float *)((char *)memory + (-(uintptr_t)memory & (ALIGNMENT - 1))); }
+
 static int widest_layer(const aux_model *model) {
   int widest = 0;
   for (int l = 0; l < model->n_layers; l++) widest = aux_max(widest, model->layers[l].units);
@@ -66,7 +68,7 @@ aux_status aux_run(const aux_request *request, aux_selection selection, int coun
   const aux_kernels *kernels = request->kernels;
   const aux_model *model = request->model;
   const aux_layer *last = &model->layers[model->n_layers - 1];
-  float *memory = (float *)((char *)workspace + (-(uintptr_t)workspace & (ALIGNMENT - 1)));
+  float *memory = aligned(workspace);
   aux_batch input = aux_input_batch(model, &request->input, request->draw.random, count, memory);
   float *blocks = memory + aux_input_size(model, &request->input, request->draw.random, count);
   size_t block = block_size(request, count);
@@ -106,35 +108,100 @@ aux_status aux_run(const aux_request *request, aux_selection selection, int coun
   return AUX_OK;
 }
 
-static aux_request plain_request(const aux_model *model, const float *x) {
-  return (aux_request){.kernels = aux_kernels_at(0), .model = model, .samples = 1, .draw = {.mean_dropout_at = -1},
-                       .input = {.data = x, .row_stride = model->n_columns, .column_stride = 1}};
+/* The public functions: the loop above, a chunk at a time, and then the outputs' scaling. */
+
+static aux_request plain_request(const aux_model *model, const void *x, bool doubles) {
+  return (aux_request){.kernels = aux_kernels_at(0), .model = model, .samples = 1,
+                       .draw = {.mean_dropout_at = -1, .levels = model->noise_levels},
+                       .input = {.data = x, .row_stride = model->n_columns, .column_stride = 1, .doubles = doubles}};
 }
+
+static size_t output_count(const aux_model *model) { return (size_t)model->layers[model->n_layers - 1].units; }
 
 static int rows_at_once(const aux_request *request, size_t rows) {
   int chunk = aux_chunk_rows(request);
   return rows < (size_t)chunk ? aux_max(1, (int)rows) : chunk;
 }
 
+/* Outputs and variances that are to be doubles wait as floats, at the start of the workspace. */
+static size_t staging_size(const aux_model *model, int rows) {
+  return 2 * (size_t)rows * output_count(model) * sizeof(float) + ALIGNMENT;
+}
+
+static size_t chunk_size(const aux_request *request, int rows) {
+  return staging_size(request->model, rows) + aux_run_size(request, rows);
+}
+
 size_t aux_workspace_size(const aux_model *model, size_t rows) {
-  aux_request request = plain_request(model, NULL);
-  return aux_run_size(&request, rows_at_once(&request, rows));
+  aux_request request = plain_request(model, NULL, false);
+  request.samples = 2;
+  return chunk_size(&request, rows_at_once(&request, rows));
+}
+
+/* `to` may be `from`. Returns whether all values are finite. */
+static bool scale_outputs(const aux_model *model, const float *from, int rows, bool variances, bool doubles, void *to) {
+  if (!doubles && !model->output_scale) return true;
+  size_t outputs = output_count(model), at = 0;
+  bool finite = true;
+  for (int row = 0; row < rows; row++)
+    for (size_t k = 0; k < outputs; k++, at++) {
+      double value = from[at];
+      if (model->output_scale) {
+        value *= model->output_scale[k];
+        value = variances ? value * model->output_scale[k] : value + model->output_shift[k];
+      }
+      finite &= fabs(value) <= (doubles ? DBL_MAX : FLT_MAX);
+      if (doubles) ((double *)to)[at] = value;
+      else ((float *)to)[at] = (float)value;
+    }
+  return finite;
+}
+
+/* `out` and `variance` have the input's type. Only floats are sampled. */
+static aux_status run_rows(aux_request *request, size_t rows, char *out, char *variance, char *workspace, size_t size) {
+  const aux_model *model = request->model;
+  int chunk = rows_at_once(request, rows);
+  while (chunk > 0 && chunk_size(request, chunk) > size) chunk /= 2;
+  if (chunk == 0) return AUX_WORKSPACE_TOO_SMALL;
+  bool doubles = request->input.doubles;
+  size_t outputs = output_count(model), row_bytes = outputs * (doubles ? sizeof(double) : sizeof(float));
+  float *staging = aligned(workspace);
+  request->sample_stride = (ptrdiff_t)(rows * outputs);
+  aux_status status = AUX_OK;
+  for (size_t first = 0; first < rows && status == AUX_OK; first += (size_t)chunk) {
+    int count = rows - first < (size_t)chunk ? (int)(rows - first) : chunk;
+    void *values = out + first * row_bytes, *variances = variance ? variance + first * row_bytes : NULL;
+    request->out = doubles ? staging : values;
+    request->variance = doubles && variance ? staging + (size_t)chunk * outputs : variances;
+    uint64_t mode = aux_flush_denormals();
+    status = aux_run(request, (aux_selection){NULL, (int64_t)first}, count, workspace + staging_size(model, chunk));
+    aux_restore_denormals(mode);
+    if (status != AUX_OK) break;
+    bool finite = !variance || scale_outputs(model, request->variance, count, true, doubles, variances);
+    for (size_t sample = 0; sample < (size_t)request->samples; sample++)
+      finite &= scale_outputs(model, request->out + sample * rows * outputs, count, false, doubles,
+                              (char *)values + sample * rows * row_bytes);
+    if (!finite) status = AUX_OUTPUT_NOT_FINITE;
+  }
+  return status;
 }
 
 aux_status aux_predict(const aux_model *model, const float *x, size_t rows, float *out, float *variance,
                        void *workspace, size_t workspace_size) {
-  aux_request request = plain_request(model, x);
-  int chunk = rows_at_once(&request, rows);
-  while (chunk > 0 && aux_run_size(&request, chunk) > workspace_size) chunk /= 2;
-  if (chunk == 0) return AUX_WORKSPACE_TOO_SMALL;
-  size_t outputs = (size_t)model->layers[model->n_layers - 1].units;
-  aux_status status = AUX_OK;
-  uint64_t mode = aux_flush_denormals();
-  for (size_t first = 0; first < rows && status == AUX_OK; first += (size_t)chunk) {
-    request.out = out + first * outputs, request.variance = variance ? variance + first * outputs : NULL;
-    int count = rows - first < (size_t)chunk ? (int)(rows - first) : chunk;
-    status = aux_run(&request, (aux_selection){NULL, (int64_t)first}, count, workspace);
-  }
-  aux_restore_denormals(mode);
-  return status;
+  aux_request request = plain_request(model, x, false);
+  return run_rows(&request, rows, (char *)out, (char *)variance, workspace, workspace_size);
+}
+
+aux_status aux_predict_double(const aux_model *model, const double *x, size_t rows, double *out, double *variance,
+                              void *workspace, size_t workspace_size) {
+  aux_request request = plain_request(model, x, true);
+  return run_rows(&request, rows, (char *)out, (char *)variance, workspace, workspace_size);
+}
+
+aux_status aux_sample(const aux_model *model, const float *x, size_t rows, int samples, uint64_t seed, float *out,
+                      void *workspace, size_t workspace_size) {
+  aux_request request = plain_request(model, x, false);
+  request.samples = aux_max(0, samples);
+  request.draw.random = request.draw.sampling = true, request.draw.seed = seed;
+  return run_rows(&request, rows, (char *)out, NULL, workspace, workspace_size);
 }

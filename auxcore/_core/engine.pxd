@@ -47,6 +47,9 @@ cdef extern from "engine.h" nogil:
         const aux_transform *transform
         aux_noise_stack input_noise
         const float *variance_ratio
+        const float *noise_levels
+        const double *output_scale
+        const double *output_shift
 
     ctypedef struct aux_span:
         int begin, end
@@ -139,6 +142,10 @@ cdef extern from "engine.h" nogil:
     int aux_chunk_rows(const aux_request *)
     size_t aux_run_size(const aux_request *, int rows)
     aux_status aux_run(const aux_request *, aux_selection, int rows, void *workspace)
+    size_t aux_workspace_size(const aux_model *, size_t rows)
+    aux_status aux_predict(const aux_model *, const float *, size_t, float *, float *, void *, size_t)
+    aux_status aux_predict_double(const aux_model *, const double *, size_t, double *, double *, void *, size_t)
+    aux_status aux_sample(const aux_model *, const float *, size_t, int, uint64_t, float *, void *, size_t)
 
     int aux_padded(int n)
     ptrdiff_t aux_stride(int n)

@@ -10,5 +10,13 @@ cdef int chunk_rows(const aux_request *request) noexcept nogil
 cdef size_t run_size(const aux_request *request, int rows) noexcept nogil
 cdef aux_status run(const aux_request *request, aux_selection selection, int rows, void *workspace) noexcept nogil
 
+# The functions of auxcore.h, for the public Cython interface.
+ctypedef struct public_functions:
+    size_t (*workspace_size)(const aux_model *, size_t) noexcept nogil
+    aux_status (*predict)(const aux_model *, const float *, size_t, float *, float *, void *, size_t) noexcept nogil
+    aux_status (*predict_double)(const aux_model *, const double *, size_t, double *, double *, void *, size_t) noexcept nogil
+    aux_status (*sample)(const aux_model *, const float *, size_t, int, uint64_t, float *, void *, size_t) noexcept nogil
+cdef public_functions c_api() noexcept nogil
+
 cdef int threads_for(double worthwhile, object n_threads) except -1
 cdef void report_crowding(int threads, double cpu_share) noexcept

@@ -51,6 +51,10 @@ cdef aux_status run(const aux_request *request, aux_selection selection, int row
     return status
 
 
+cdef public_functions c_api() noexcept nogil:
+    return public_functions(aux_workspace_size, aux_predict, aux_predict_double, aux_sample)
+
+
 def instruction_sets():
     """The kernel builds that this CPU can run, best first."""
     names = []
