@@ -1,6 +1,7 @@
 """Builds the Cython passes and the C kernels. Instruction sets are chosen in the source, not by flags."""
 
 import os
+import shutil
 import sys
 import tempfile
 import warnings
@@ -10,6 +11,7 @@ import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 from setuptools.errors import CompileError, LinkError
 
 # Neither math flag changes a result: they let loops with comparisons and square roots vectorise.
@@ -43,12 +45,23 @@ class BuildWithOpenMP(build_ext):
         return [], []
 
     def build_extensions(self) -> None:
-        compile_flags, link_flags = self.find_openmp()
+        compile_flags, link_flags = ([], []) if os.environ.get("AUXCORE_OPENMP") == "0" else self.find_openmp()
         for extension in self.extensions:
             extension.extra_compile_args = FLAGS + compile_flags
             extension.extra_link_args = link_flags
         self.parallel = self.parallel or os.cpu_count()
         super().build_extensions()
+
+
+class BuildWithSources(build_py):
+    """Ships src/ as auxcore/include, for the C export and for `get_include`. An editable install reads it in place."""
+
+    def run(self) -> None:
+        super().run()
+        if not self.editable_mode:
+            include = Path(self.build_lib, "auxcore", "include")
+            shutil.rmtree(include, ignore_errors=True)
+            shutil.copytree("src", include)
 
 
 def extension(source: Path) -> Extension:
@@ -64,7 +77,7 @@ def extension(source: Path) -> Extension:
 
 
 setup(
-    cmdclass={"build_ext": BuildWithOpenMP},
+    cmdclass={"build_ext": BuildWithOpenMP, "build_py": BuildWithSources},
     ext_modules=cythonize(
         [extension(source) for source in sorted(Path("auxcore").rglob("*.pyx"))],
         build_dir="build/cython",

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from auxcore._checkpoint import DivergenceError
+from auxcore._sources import get_include
 from auxcore.columns import ColumnTransform
 from auxcore.examples import Examples
 from auxcore.layers import Layer
@@ -42,6 +43,7 @@ __all__ = [
     "Network",
     "SemanticHasher",
     "Trainer",
+    "get_include",
     "load",
     "save",
 ]
