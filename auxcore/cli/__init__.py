@@ -18,6 +18,11 @@ from auxcore import DivergenceError, __version__
 from auxcore.cli.console import describe, say
 
 COMMANDS = {
+    "train": "train a model on a data file",
+    "predict": "write predictions, probabilities, intervals or anomaly scores",
+    "evaluate": "score a model on a data file",
+    "encode": "write binary codes or learned features",
+    "export": "export a model as C source or ONNX",
     "info": "describe this installation, or a model file",
     "demo": "train on bundled digits, with and without dropout",
 }

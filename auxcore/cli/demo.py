@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 from auxcore.cli.console import report
+from auxcore.cli.options import add_json_option, count
 
 _FOLDS = 4
 _HIDDEN = (256, 256)
@@ -14,9 +15,9 @@ _NOISE = {"without dropout": (0.0, 0.0), "with dropout": (0.2, 0.5)}  # the usua
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--epochs", type=int, default=100, metavar="N", help="passes over the data (default: 100)")
+    parser.add_argument("--epochs", type=count, default=100, metavar="N", help="passes over the data (default: 100)")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="fixes folds, weights and noise (default: 0)")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_json_option(parser)
 
 
 def run(args: argparse.Namespace) -> None:

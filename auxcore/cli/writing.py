@@ -1,10 +1,12 @@
-"""Stream results as CSV, to standard output or atomically to a file."""
+"""Stream results as CSV or JSON lines, to standard output or atomically to a file."""
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -24,11 +26,24 @@ def write_csv(chunks: Iterable[Mapping[Any, Any]], path: str | os.PathLike[str] 
 
     A chunk maps column names to one-dimensional arrays; a DataFrame will do. `None` or "-" is standard output.
     """
+    with _opened(path) as file:
+        return _write(chunks, file)
+
+
+def write_json_lines(chunks: Iterable[Mapping[str, Any]], path: str | os.PathLike[str] | None = None) -> None:
+    """Write the same chunks as one JSON object a row."""
+    with _opened(path) as file:
+        for chunk in chunks:
+            rows = pa.table({name: pa.array(values, from_pandas=True) for name, values in chunk.items()}).to_pylist()
+            _write_all("".join(json.dumps(row, default=str) + "\n" for row in rows), file)
+        file.flush()
+
+
+def _opened(path: str | os.PathLike[str] | None) -> AbstractContextManager[BinaryIO]:
     if path is not None and path != "-":
-        with atomic_write(path) as file:
-            return _write(chunks, file)
+        return atomic_write(path)
     sys.stdout.flush()
-    return _write(chunks, sys.stdout.buffer)
+    return nullcontext(sys.stdout.buffer)
 
 
 def _write(chunks: Iterable[Mapping[Any, Any]], file: BinaryIO) -> int:
@@ -54,9 +69,13 @@ def _write_rows(columns: list[pa.Array], file: BinaryIO) -> None:
     lines = pc.if_else(pc.equal(lines, ""), '""', lines)  # readers would skip a blank line, and lose the row
     if len(lines):
         text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0]
-        unwritten = memoryview(text.as_py().encode() + b"\n")
-        while unwritten:  # unbuffered standard output may take only a part
-            unwritten = unwritten[file.write(unwritten) :]
+        _write_all(text.as_py() + "\n", file)
+
+
+def _write_all(text: str, file: BinaryIO) -> None:
+    unwritten = memoryview(text.encode())
+    while unwritten:  # unbuffered standard output may take only a part
+        unwritten = unwritten[file.write(unwritten) :]
 
 
 def _cells(column: pa.Array | pa.ChunkedArray) -> pa.Array:

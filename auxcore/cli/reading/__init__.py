@@ -30,14 +30,16 @@ def read(
     *,
     target: str | None = None,
     categories: Collection[str] = (),
+    ignored: Collection[str] = (),
     options: Conventions = _UNKNOWN,
 ) -> Data:
     """Read a whole file.
 
     `target` is a table's column, by name or by position from 1, or an array in an npz file. The columns named in
-    `categories` are text whatever they look like. Keep the result's `kinds` and `conventions` for `stream`.
+    `categories` are text whatever they look like, and those in `ignored` are left out.
+    Keep the result's `kinds` and `conventions` for `stream`.
     """
-    (data,) = _chunks(path, Request(target, None, categories, options, _UNKNOWN, None))
+    (data,) = _chunks(path, Request(target, None, categories, options, _UNKNOWN, None, ignored))
     return data
 
 

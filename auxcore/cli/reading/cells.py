@@ -37,6 +37,15 @@ def without_missing(text: pa.Array, kind: str) -> pa.Array:
     return pc.if_else(is_missing, None, text) if is_missing.true_count else text
 
 
+def truth_as_digits(text: pa.Array) -> pa.Array:
+    """A column of only true and false as 1 and 0, since a model fitted in Python takes booleans for numbers."""
+    if not contains(text, b"u", b"U", b"s", b"S"):
+        return text
+    words = pc.utf8_lower(without_missing(text, "number"))
+    digits = pc.index_in(words, pa.array(["false", "true"], words.type))
+    return digits.cast(text.type) if digits.null_count == words.null_count else text
+
+
 def matches(text: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(text, pattern)
 

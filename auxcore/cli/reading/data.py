@@ -59,6 +59,7 @@ class Request:
     options: Conventions
     trained: Conventions
     chunk_rows: int | None
+    ignored: Collection[str] = ()
 
 
 def fold(text: str) -> str:

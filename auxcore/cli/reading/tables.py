@@ -11,10 +11,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .cells import composed, without_missing
+from .cells import composed, truth_as_digits, without_missing
 from .data import CHUNK_BYTES, NO_ROWS, Conventions, Data, Request, fold, listed, positional_name, shown
 from .dates import TIMESTAMP
 from .kinds import infer_kind
+from .labels import one_case_each, one_spelling_each
 from .sources import Delimited, Parquet, Source, is_date, is_number
 from .spelling import Spelling
 
@@ -43,10 +44,14 @@ def _read(source: Source, request: Request) -> Iterator[Data]:
         raise ValueError(NO_ROWS)
     notes: list[str] = []
     declared = {_find(name, list(positions)) for name in request.categories}
+    ignored = {_find(name, list(positions)) for name in request.ignored}
+    if target in ignored:
+        raise ValueError(f"the target {shown(target or '')} cannot also be ignored.")
     known = {**(request.kinds or {}), **dict.fromkeys(declared, "category")}
     kinds = {
         name: known.get(name) or _infer(name, cells, source, notes)
         for name, cells in first.items()
+        if name not in ignored
         if name in known or name == target or not _is_filler(name, positions[name], cells, source, notes)
     }
     input_kinds = {name: kind for name, kind in kinds.items() if name != target}
@@ -61,13 +66,16 @@ def _read(source: Source, request: Request) -> Iterator[Data]:
         if not request.chunk_rows:
             columns = {name: _whole_if_possible(values) for name, values in columns.items()}
             if target and kinds[target] == "category" and target not in declared:
-                columns[target] = _one_spelling_each(target, columns[target], source, notes)
+                columns[target] = one_spelling_each(target, columns[target], source, notes)
+            for name, kind in input_kinds.items():
+                if kind == "category" and name not in declared:
+                    columns[name] = one_case_each(name, columns[name], notes)
         conventions = Conventions(
             separator=source.separator,
             header=source.header is not None,
             decimal=spelling.style_of("number"),
             date_order=spelling.style_of("date"),
-            n_columns=max(positions[name] for name in kinds) + 1,
+            n_columns=max(positions[name] for name in (*kinds, *ignored)) + 1,
         )
         table = pa.table(columns)
         step = request.chunk_rows or len(table)
@@ -180,7 +188,8 @@ def _typed(block: dict[str, pa.Array], kinds: Mapping[str, str], spelling: Spell
         elif kind == "category":
             columns[name] = composed(without_missing(cells.cast(pa.string()), kind))
         else:
-            columns[name] = cells.cast(pa.string())
+            text = cells.cast(pa.string())
+            columns[name] = truth_as_digits(text) if kind == "number" else text
     return columns | spelling.convert(columns, row)
 
 
@@ -204,23 +213,3 @@ def _whole_if_possible(values: pa.Array) -> pa.Array:
     if values.type != pa.float64() or values.null_count or pc.equal(pc.floor(values), values).false_count:
         return values
     return values.cast(pa.int64()) if pc.max(pc.abs(values)).as_py() <= 2**53 else values
-
-
-def _one_spelling_each(name: str, labels: pa.Array, source: Source, notes: list[str]) -> pa.Array:
-    """Give labels that differ only in letter case or a final period their commonest spelling."""
-    distinct, counts = (part.to_pylist() for part in labels.drop_null().value_counts().flatten())
-    usual: dict[str, str] = {}
-    chosen = {}
-    for _, label in sorted(zip(counts, distinct, strict=True), key=lambda pair: -pair[0]):
-        chosen[label] = usual.setdefault(fold(label).removesuffix("."), label)
-        if chosen[label] == label:
-            continue
-        if len(label) == 1:  # as in a set of handwritten letters
-            raise ValueError(
-                f"{source.place(pc.index(labels, label).as_py())}, column {shown(name)}: {shown(label)} and "
-                f"{shown(chosen[label])} differ only in letter case; spell them alike, or keep them apart with "
-                f"--category {shown(name)}."
-            )
-        notes.append(f"The label {shown(label)} is read as {shown(chosen[label])}; --category keeps them apart.")
-    spelled = pa.array([chosen[label] for label in distinct], labels.type)
-    return spelled.take(pc.index_in(labels, pa.array(distinct, labels.type)))

@@ -1,0 +1,52 @@
+"""Join the spellings of a label in a training file. A model matches later files' labels loosely by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .data import fold, shown
+from .sources import Source
+
+
+def one_spelling_each(name: str, labels: pa.Array, source: Source, notes: list[str]) -> pa.Array:
+    """Give classes that differ only in letter case or a final period their commonest spelling."""
+    usual = _usual_spellings(labels, lambda label: fold(label).removesuffix("."))
+    for label in usual:
+        if len(label) == 1:  # as in a set of handwritten letters
+            raise ValueError(
+                f"{source.place(pc.index(labels, label).as_py())}, column {shown(name)}: {shown(label)} and "
+                f"{shown(usual[label])} differ only in letter case; spell them alike, or keep them apart with "
+                f"--category {shown(name)}."
+            )
+        notes.append(f"The label {shown(label)} is read as {shown(usual[label])}; --category keeps them apart.")
+    return _respelled(labels, usual)
+
+
+def one_case_each(name: str, levels: pa.Array, notes: list[str]) -> pa.Array:
+    """The same for an input's levels, by letter case alone and with one note for the column."""
+    usual = _usual_spellings(levels, str.casefold)
+    if usual:
+        rare, common = next(iter(usual.items()))
+        notes.append(
+            f"Column {shown(name)}: letter case is ignored, so {shown(rare)} is read as {shown(common)}; "
+            "--category keeps them apart."
+        )
+    return _respelled(levels, usual)
+
+
+def _usual_spellings(labels: pa.Array, key: Callable[[str], str]) -> dict[str, str]:
+    """For each label that is not the commonest of those with its key, that commonest one."""
+    distinct, counts = (part.to_pylist() for part in labels.drop_null().value_counts().flatten())
+    commonest: dict[str, str] = {}
+    by_count = sorted(zip(counts, distinct, strict=True), key=lambda pair: -pair[0])
+    return {label: usual for _, label in by_count if (usual := commonest.setdefault(key(label), label)) != label}
+
+
+def _respelled(labels: pa.Array, usual: dict[str, str]) -> pa.Array:
+    if not usual:
+        return labels
+    positions = pc.index_in(labels, pa.array(usual, labels.type))
+    return pc.coalesce(pa.array(usual.values(), labels.type).take(positions), labels)
