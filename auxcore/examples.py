@@ -42,6 +42,8 @@ class Examples:
         target_transform: ColumnTransform | None = None,
         missing_targets: bool = False,
     ) -> None:
+        if y is None:
+            raise ValueError("y is missing: training needs targets.")
         self.X = X if isinstance(X, Matrix) else Matrix(X)
         self.y = y if isinstance(y, Matrix) or hasattr(y, "tocsr") else np.asanyarray(y)
         self.rows = as_rows(rows, self.X.n_rows)
@@ -89,6 +91,14 @@ class Examples:
             y.check_cells(transform, self.rows, *loss.target_range, self.missing_targets)
         targets = Targets(values, transform, outputs, LOSSES.index(loss.name), loss.parameter, loss.label_smoothing)
         return CheckedExamples(self.X, targets, self.sample_weight, self.row_numbers())
+
+
+def as_examples(X: Any, y: Any, sample_weight: ArrayLike | None) -> Examples:
+    if not isinstance(X, Examples):
+        return Examples(X, y, sample_weight)
+    if y is not None or sample_weight is not None:
+        raise ValueError("Examples hold their own y and sample_weight; pass neither beside them.")
+    return X
 
 
 def _class_numbers(y: NDArray[Any], classes: int) -> NDArray[np.int32]:

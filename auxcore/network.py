@@ -17,7 +17,7 @@ from auxcore._core.model import Model
 from auxcore._core.runtime import MAX_STACK, MAX_THREADS
 from auxcore._layout import Layout, Weights
 from auxcore.columns import ColumnTransform
-from auxcore.examples import Examples
+from auxcore.examples import as_examples
 from auxcore.layers import ACTIVATIONS, HIDDEN_ACTIVATIONS, MAX_UNITS, Layer
 from auxcore.losses import Loss, loss_for
 from auxcore.noise import AuxiliaryNeuron, Noise, UnitNoise, as_stack
@@ -71,7 +71,7 @@ class Network:
         if self._layout.size > MAX_PARAMETERS:
             raise ValueError(f"A network may have {MAX_PARAMETERS:,} weights at most, not {self._layout.size:,}.")
         self._parameters = self._layout.zeros()
-        self._revision = 0  # tells a trainer that the weights were replaced
+        self._revision = 0  # tells a trainer that something else has changed the weights
         # Factors on each noise's u, by position and place in `noise_stacks`; training leaves a schedule's last value.
         self.noise_levels = np.ones((len(self.layers) + 1, MAX_STACK), np.float32)
         self._model = self._build_model(self._parameters)
@@ -104,10 +104,13 @@ class Network:
         ]
 
     def variance_ratio(self) -> NDArray[np.float64] | None:
-        """Variance over squared mean for each unit of the last hidden layer under its dropout; None if it has none."""
+        """Variance over squared mean for each unit of the last hidden layer under its dropout.
+
+        None if it has no dropout, or has masking (``rescale=None``), whose prediction is not its mean.
+        """
         stack = self.layers[-2].noise if len(self.layers) > 1 else ()
         rates = [neuron.rate for neuron in stack if neuron.is_dropout and neuron.rate is not None]
-        if not rates:
+        if not rates or any(neuron.is_dropout and neuron.rescale is None for neuron in stack):
             return None
         keep = np.prod([np.broadcast_to(1 - rate, self.layers[-2].units) for rate in rates], axis=0)
         return np.divide(1 - keep, keep, out=np.zeros_like(keep), where=keep > 0)
@@ -140,6 +143,7 @@ class Network:
         """Copies of each layer's (weights of shape (inputs, units), bias).
 
         With ``expected=True`` dropout's scaling is folded in, so that a plain MLP with them predicts as this one does.
+        The transform and finite Bernoulli kicks are not folded in.
         """
         weights = self._layout.unpack(self._parameters)
         for (matrix, _), stack in zip(weights, self.unit_noises() if expected else (), strict=False):
@@ -174,15 +178,16 @@ class Network:
     def inputs(self, X: Any, rows: ArrayLike | None = None) -> NDArray[np.float32]:
         """X after the transform, dense."""
         X = _as_matrix(X)
+        self._model.predict(X, 1, np.empty(0, np.int64))  # checks the number of columns
         return X.transformed(self._model.transform, as_rows(rows, X.n_rows))
 
     def _sample_stream(self, n_samples: int, seed: int | None) -> tuple[int, int]:
         """The key and the number of the first sample. Without a seed, each call gets samples not drawn before."""
-        whole_number("n_samples", n_samples, high=2**31 - 1)
+        n_samples = whole_number("n_samples", n_samples, high=2**31 - 1)
         if seed is not None:
             return _checked_seed(seed), 0
         with _sample_counter_lock:
-            self.samples_drawn += int(n_samples)
+            self.samples_drawn += n_samples
             return self.seed, self.samples_drawn - n_samples
 
     def sample(
@@ -254,7 +259,7 @@ class Network:
         marginalize: bool = False,
     ) -> tuple[float, Weights]:
         """The mean loss of one batch, or of `Examples`, with the noise of training step ``step``, and its gradient."""
-        examples = X if isinstance(X, Examples) else Examples(X, y, sample_weight)
+        examples = as_examples(X, y, sample_weight)
         batch = examples.check(self._model, loss_for(self.layers[-1].activation, loss, marginalize), marginalize)
         gradient, (idle, _) = self._layout.zeros(), self._layout.row_counters()
         runner = EpochRunner(

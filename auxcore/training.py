@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -13,13 +14,15 @@ from numpy.typing import ArrayLike, NDArray
 from auxcore._checkpoint import Checkpoint, DivergenceError
 from auxcore._checks import number, one_of, whole_number
 from auxcore._core.epoch import EpochRunner
-from auxcore.examples import CheckedExamples, Examples
+from auxcore._core.model import Model
+from auxcore.examples import CheckedExamples, Examples, as_examples
 from auxcore.losses import Loss, loss_for
 from auxcore.network import Network
 from auxcore.optimizers import OPTIMIZERS, Optimizer
 from auxcore.schedules import Schedule, check_schedule, factors
 
 _SCORES_PER_BLOCK = 2**20
+_PROBE_ROWS = 256
 _DEFAULT_AVERAGE_DECAY = 0.999
 
 
@@ -127,11 +130,13 @@ class Trainer:
             raise ValueError("patience needs validation rows.")
         if time_limit is not None:
             number("time_limit", time_limit, above_low=True)
-        examples = self._checked(X if isinstance(X, Examples) else Examples(X, y, sample_weight))
+        if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+            raise TypeError("callbacks must be a list of functions.")
+        examples = self._checked(as_examples(X, y, sample_weight))
         score = self._scorer(validation)
-        self._follow_network()
         runner, history = self._runner(examples), History(self.network)
-        checkpoint, start, done = Checkpoint(self.network), time.perf_counter(), 0.0
+        checkpoint = Checkpoint(self.network, lambda parameters: self._probe(parameters, examples))
+        start, done = time.perf_counter(), 0.0
         bar = _progress_bar(epochs) if progress else None
         try:
             for epoch in range(epochs):
@@ -149,17 +154,16 @@ class Trainer:
                 stops = [callback(history) for callback in callbacks]
                 if bar is not None:
                     _show(bar, history)
-                waited = history.epoch - (history.best_epoch or 0)
-                if (
-                    left == 1
-                    or any(stop is True or stop is np.True_ for stop in stops)
-                    or waited >= (patience or np.inf)
-                ):
+                finished = left == 1 or history.seconds >= (time_limit or math.inf)
+                stalled = history.epoch - (history.best_epoch or 0) >= (patience or math.inf)
+                if finished or stalled or any(stop is True or stop is np.True_ for stop in stops):
                     break
-        except DivergenceError:
-            self._reset_state()
-            self.steps_taken, self._revision = 0, -1
-            checkpoint.restore()
+        except BaseException as error:
+            # Ctrl-C may come between a blow-up and the end of its epoch.
+            if isinstance(error, DivergenceError) or not np.isfinite(self._model.parameters).all():
+                self._reset_state()
+                self.steps_taken, self._revision = 0, -1
+                checkpoint.restore()
             raise
         finally:
             if history.best_epoch is not None:
@@ -179,7 +183,7 @@ class Trainer:
             examples.X,
             examples.targets,
             examples.sample_weight,
-            min(self.batch_size, len(examples.rows)),
+            min(whole_number("batch_size", self.batch_size), len(examples.rows)),
             self.network.seed,
             self.steps_taken,
             self.optimizer.update(),
@@ -211,6 +215,8 @@ class Trainer:
                 if neuron.schedule is not None:
                     levels = np.broadcast_to(levels, (steps, *levels.shape[1:])).copy()
                     levels[:, position, place] = factors(neuron.schedule, progress)
+        self._follow_network()
+        self._revision = network._revision = network._revision + 1
         try:
             loss = runner.run(order, rates, levels.reshape(len(levels), -1), network.n_threads)
         finally:
@@ -221,18 +227,33 @@ class Trainer:
     def _scorer(self, validation: Any) -> Callable[[Network], float] | None:
         if validation is None or callable(validation):
             return validation
-        examples = self._checked(validation if isinstance(validation, Examples) else Examples(*validation))
-        return lambda _: self._mean_loss(examples)
+        if not isinstance(validation, Examples):
+            if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
+                raise TypeError("validation must be (X, y), (X, y, sample_weight), Examples or a function.")
+            validation = Examples(*validation)
+        examples = self._checked(validation)
+        return lambda network: self._mean_loss(network._model, examples)
 
     def evaluate(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """The mean loss of the expected activations on (X, y), or on `Examples`."""
-        return self._mean_loss(self._checked(X if isinstance(X, Examples) else Examples(X, y, sample_weight)))
+        return self._mean_loss(self.network._model, self._checked(as_examples(X, y, sample_weight)))
 
-    def _mean_loss(self, examples: CheckedExamples) -> float:
+    def _probe(self, parameters: NDArray[np.float32], examples: CheckedExamples) -> float:
+        """The loss that other weights would have on a few rows, spread over all those that count."""
+        rows = examples.rows
+        if examples.sample_weight is not None:
+            rows = rows[examples.sample_weight[rows] > 0]
+        few = examples._replace(rows=rows[:: -(-len(rows) // _PROBE_ROWS)].copy())
+        try:
+            return self._mean_loss(self.network._build_model(parameters), few)
+        except ValueError:  # the rows are checked, so the output overflowed
+            return math.inf
+
+    def _mean_loss(self, model: Model, examples: CheckedExamples) -> float:
         total, step = 0.0, max(1, _SCORES_PER_BLOCK // self.network.layers[-1].units)
         for start in range(0, len(examples.rows), step):
             rows = examples.rows[start : start + step]
-            scores = self.network.predict(examples.X, rows, raw=self.loss.takes_raw_scores)
+            scores = model.predict(examples.X, self.network.n_threads, rows, self.loss.takes_raw_scores)
             losses = examples.targets.row_losses(scores, rows)
             total += float((losses if examples.sample_weight is None else losses * examples.sample_weight[rows]).sum())
         return total / len(examples.rows)
