@@ -2,67 +2,187 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils import Tags, column_or_1d
 
 from auxcore._core.matrix import Matrix
-from auxcore.estimators.base import Rows
+from auxcore.estimators import labels
+from auxcore.estimators.arguments import Rows, as_targets, take_rows
+from auxcore.estimators.docstrings import with_shared_docs
+from auxcore.estimators.monitor import Scorer
 from auxcore.estimators.recipe import Recipe
 from auxcore.estimators.supervised import SupervisedEstimator
 from auxcore.estimators.uncertainty import ClassificationUncertainty
 from auxcore.examples import Examples
 from auxcore.layers import Layer
 from auxcore.losses import Loss
-from auxcore.network import Network
+
+_ADVICE = {
+    "first": "They must all be in classes=.",
+    "more": "Name every class in the first partial_fit, with classes=, or start again with fit and warm_start=False.",
+    "validation": "Every class needs a training row.",
+}
+_SMALLEST_PROBABILITY = np.finfo(np.float32).tiny
 
 
+@with_shared_docs
 @dataclass(eq=False, repr=False, kw_only=True)
 class AuxMLPClassifier(ClassificationUncertainty, ClassifierMixin, SupervisedEstimator):
-    """A noise-regularised multi-layer perceptron for classification."""
+    """A noise-regularised multi-layer perceptron for classification.
 
+    It takes raw tables: scaling, missing values, categories and dates are handled inside. Labels are numbers, text or
+    booleans, with a softmax unit for each class. A y of several 0/1 columns is multi-label, with a sigmoid for each.
+
+    Parameters
+    ----------
+    {parameters}
+    {supervised_parameters}
+    class_weight : dict or "balanced", optional
+        Multiplies the weights of each class's rows, in training and validation. "balanced" gives all classes the same
+        total weight. Not for multi-label targets.
+    label_smoothing : float or "auto"
+        The share of each target that is spread evenly over the classes.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The sorted labels; for a multi-label target, the column numbers.
+    multilabel_ : bool
+    class_weight_ : ndarray or None
+        The weight of each class.
+    {attributes}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from auxcore import AuxMLPClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> AuxMLPClassifier(random_state=0).fit(X, y).predict(X[:2])
+    array([0, 0])
+    """
+
+    class_weight: Any = None
     label_smoothing: float | str = "auto"
 
-    def _learn_targets(self, y: Any, rows: Rows, sample_weight: Any, partial: bool) -> None:
-        check_classification_targets(y)
-        self.classes_ = np.unique(y)
+    def _read_targets(self, y: Any, sample_weight: Any, role: str) -> tuple[Any, Any]:
+        is_multilabel = y.ndim == 2 and y.shape[1] > 1
+        if role == "first":
+            self.multilabel_, self.class_weight_ = is_multilabel, None
+        if is_multilabel or self.multilabel_:
+            return self._read_indicators(y), sample_weight
+        if hasattr(y, "toarray"):
+            y = y.toarray()
+        found, places = labels.distinct(y if y.ndim == 1 else column_or_1d(y, warn=True))
+        self.classes_ = vars(self).get("classes_", found)
+        y = labels.class_numbers(found, self.classes_, _ADVICE[role])[places]
+        if role != "validation":
+            is_weighted = self.class_weight is not None
+            weights = labels.class_weights(self.class_weight, self.classes_, y, sample_weight) if is_weighted else None
+            self.class_weight_ = weights
+        if self.class_weight_ is None:
+            return y, sample_weight
+        return y, self.class_weight_[y] * (1 if sample_weight is None else sample_weight)
+
+    def _read_indicators(self, y: Any) -> Any:
+        if self.class_weight is not None:
+            raise ValueError("class_weight is not for multi-label targets. Weight the rows with sample_weight.")
+        if not self.multilabel_:
+            raise ValueError(f"y has {y.shape[1]} columns, but the model was trained on one label a row.")
+        self.classes_ = vars(self).get("classes_", np.arange(y.shape[-1]))
+        if y.shape[1:] != self.classes_.shape:
+            raise ValueError(
+                f"y has shape {y.shape}, but the model needs a column for each of {len(self.classes_)} labels."
+            )
+        return labels.indicators(y)
 
     def _strata(self, y: Any) -> Any:
-        return np.unique(y, return_inverse=True)[1]
+        y = as_targets(y)
+        return labels.distinct(y)[1] if y.ndim == 1 else None
 
     def _layers(self, recipe: Recipe) -> list[Layer]:
-        return [*recipe.hidden_layers(self.rescale), Layer(len(self.classes_), "softmax")]
+        output = Layer(len(self.classes_), "sigmoid" if self.multilabel_ else "softmax")
+        return [*recipe.hidden_layers(self.rescale), output]
 
     def _loss(self, recipe: Recipe) -> Loss:
-        return Loss("softmax_cross_entropy", label_smoothing=recipe.label_smoothing)
+        name = "binary_cross_entropy" if self.multilabel_ else "softmax_cross_entropy"
+        return Loss(name, label_smoothing=recipe.label_smoothing)
 
     def _examples(self, X: Matrix, y: Any, sample_weight: Any, rows: Rows | None) -> Examples:
-        if len(unknown := np.setdiff1d(y, self.classes_)):
-            raise ValueError(f"y has labels that are not among the classes: {unknown[:5].tolist()}.")
-        return Examples(X, np.searchsorted(self.classes_, y), sample_weight, rows=rows)
+        return Examples(X, y, sample_weight, rows=rows)
 
-    def _validation(self, examples: Examples) -> Callable[[Network], float]:
-        rows = examples.row_numbers()
-        labels = np.asarray(examples.y)[rows]
-        weights = None if examples.sample_weight is None else examples.sample_weight[rows]
-        return lambda network: float(
-            np.average(network.predict(examples.X, rows).argmax(axis=1) != labels, weights=weights)
+    def _own_scorer(self, examples: Examples) -> Scorer | None:
+        if self.multilabel_:
+            return None  # Rows with every label right are too few to guide the early epochs.
+        truth, places = take_rows(examples.y, examples.rows), np.arange(examples.n_rows)
+        weights = (
+            np.ones(len(truth)) if examples.sample_weight is None else examples.sample_weight[examples.row_numbers()]
         )
+        weights = weights.astype(np.float64)
+        total = weights.sum()
+
+        def accuracy_and_loss() -> tuple[float, float]:
+            probabilities = self.network_.predict(examples.X, examples.rows)
+            losses = -np.log(np.maximum(probabilities[places, truth], _SMALLEST_PROBABILITY))
+            is_right = probabilities.argmax(axis=1) == truth
+            return float(weights[is_right].sum() / total), float((weights * losses).sum() / total)
+
+        return accuracy_and_loss
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        if self.classes_.shape != (self.n_outputs_,):
+            raise ValueError("its classes do not match its network")
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
+        """Runs one epoch on these rows, at a constant learning rate and with none held out.
+
+        The first call fixes the scaling and the categories, so its rows should be typical. It also fixes the classes:
+        give them all as ``classes``, unless its y has every one. The other arguments are `fit`'s.
+        """
+        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
+            raise ValueError(
+                'class_weight="balanced" needs all the rows, which partial_fit does not see. Give a dict of weights, '
+                "such as from sklearn.utils.class_weight.compute_class_weight."
+            )
+        known = {}
+        if classes is not None:
+            given = labels.distinct(as_targets(classes if hasattr(classes, "shape") else list(classes)).ravel())[0]
+            if not self.__sklearn_is_fitted__():
+                known["classes_"] = given
+            elif given.tolist() != self.classes_.tolist():
+                raise ValueError(f"classes={given} is not the same as the model's classes, {self.classes_}.")
+        return self._fit(X, self._as_targets(y), sample_weight, partial=True, **known)
 
     def predict_proba(self, X: Any) -> NDArray[np.float32]:
+        """Probabilities as (rows, classes), in the order of ``classes_``, from one pass without noise."""
         matrix = self._encode(X)
         return self.network_.predict(matrix)
 
+    def predict_log_proba(self, X: Any) -> NDArray[np.float32]:
+        """The logarithm of `predict_proba`, which stays finite where a probability rounds to zero."""
+        matrix = self._encode(X)
+        scores = self.network_.predict(matrix, raw=True)
+        return np.asarray(log_expit(scores) if self.multilabel_ else log_softmax(scores, axis=1))
+
     def predict(self, X: Any) -> NDArray[Any]:
-        winners = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[winners]
+        """Each row's likeliest class; for a multi-label target, (rows, labels) with 1 where the probability is over ½."""
+        probabilities = self.predict_proba(X)
+        if self.multilabel_:
+            return (probabilities > 0.5).astype(np.int64)
+        return np.asarray(self.classes_[probabilities.argmax(axis=1)])
 
     def sample(self, X: Any, n_samples: int = 50) -> NDArray[np.float32]:
         """Class probabilities with fresh noise, as (n_samples, rows, classes)."""
         matrix = self._encode(X)
         return self.network_.sample(matrix, n_samples)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags

@@ -35,6 +35,7 @@ class Recipe:
     max_norm: float | None = None
     average_weights: bool | float = False
     label_smoothing: float = 0.0
+    scoring: Any = None
     n_bins: int = 0
     optimizer: Optimizer = Adam()  # noqa: RUF009 (it is frozen)
 

@@ -3,36 +3,132 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
 
+from auxcore._checks import number, one_of
 from auxcore._core.matrix import Matrix
-from auxcore.estimators.base import Rows
+from auxcore.estimators.arguments import Rows, take_rows
+from auxcore.estimators.docstrings import with_shared_docs
+from auxcore.estimators.monitor import Scorer
 from auxcore.estimators.recipe import Recipe
 from auxcore.estimators.supervised import SupervisedEstimator
 from auxcore.estimators.uncertainty import RegressionUncertainty
 from auxcore.examples import Examples
 from auxcore.layers import Layer
+from auxcore.losses import Loss
 from auxcore.tables import TargetScaler
 
+LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "poisson")
 
+
+@with_shared_docs
 @dataclass(eq=False, repr=False, kw_only=True)
 class AuxMLPRegressor(RegressionUncertainty, RegressorMixin, SupervisedEstimator):
-    """A noise-regularised multi-layer perceptron for regression."""
+    """A noise-regularised multi-layer perceptron for regression, with one output or many.
 
+    It takes raw tables: scaling, missing values, categories and dates are handled inside, as is the targets' scale.
+
+    Parameters
+    ----------
+    {parameters}
+    {supervised_parameters}
+    loss : {"squared_error", "absolute_error", "huber", "quantile", "poisson"}
+        They predict the mean, the median, a mean that outliers barely move, a quantile, and the positive mean of a
+        target that is never negative.
+    quantile : float
+        The level of the quantile loss, between 0 and 1.
+    huber_delta : float
+        The error at which the Huber loss turns linear, in robust standard deviations of the target; with
+        ``standardize=False``, in the target's own units.
+    marginalize : bool
+        Integrate the last hidden layer's dropout out of the squared error, in place of sampling it.
+
+    Attributes
+    ----------
+    target_scaler_ : TargetScaler
+        The targets' shift and scale. ``loss_curve_`` and ``coefs_`` are for the scaled targets.
+    {attributes}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from auxcore import AuxMLPRegressor
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> AuxMLPRegressor(loss="quantile", quantile=0.9, random_state=0).fit(X, y).predict(X[:2]).shape
+    (2,)
+    """
+
+    loss: str = "squared_error"
+    quantile: float = 0.5
+    huber_delta: float = 1.0
     marginalize: bool = False
+
+    _FIXED_PARAMETERS: ClassVar[tuple[str, ...]] = (*SupervisedEstimator._FIXED_PARAMETERS, "loss")
+
+    def _read_targets(self, y: Any, sample_weight: Any, role: str) -> tuple[Any, Any]:
+        one_of("loss", self.loss, LOSSES)
+        if y.dtype.kind in "mM":
+            raise ValueError(f"y holds times ({y.dtype}). Turn them into numbers in a unit of your choice.")
+        try:
+            y = np.asarray(y.toarray() if hasattr(y, "toarray") else y, np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"y must hold numbers, none missing; for labels use AuxMLPClassifier. {error}") from None
+        if self.loss == "poisson" and (y < 0).any():
+            raise ValueError(f"The Poisson loss needs a y that is never negative, but it has {np.nanmin(y):g}.")
+        return y, sample_weight
 
     def _learn_targets(self, y: Any, rows: Rows, sample_weight: Any, partial: bool) -> None:
         self.target_scaler_ = TargetScaler.fit(
-            y, rows, sample_weight=sample_weight, standardize=self.standardize, partial=partial
+            y,
+            rows,
+            sample_weight=sample_weight,
+            standardize=self.standardize,
+            center=self.loss != "poisson",
+            robust=self.loss != "squared_error",
+            partial=partial,
         )
         self.target_shape_ = y.shape[1:]
 
     def _layers(self, recipe: Recipe) -> list[Layer]:
-        return [*recipe.hidden_layers(self.rescale), Layer(len(self.target_scaler_.scale), "identity")]
+        output = Layer(len(self.target_scaler_.scale), "exp" if self.loss == "poisson" else "identity")
+        return [*recipe.hidden_layers(self.rescale), output]
+
+    def _loss(self, recipe: Recipe) -> Loss:
+        quantile = number("quantile", self.quantile, below=1, above_low=True)
+        delta = number("huber_delta", self.huber_delta, above_low=True)
+        if self.loss == "absolute_error":
+            return Loss("quantile", quantile=0.5)
+        return Loss("squared" if self.loss == "squared_error" else self.loss, delta, quantile)
+
+    def _own_scorer(self, examples: Examples) -> Scorer | None:
+        if self.loss != "squared_error":
+            return None
+        truth = take_rows(examples.y, examples.rows).astype(np.float64)
+        weights = None if examples.sample_weight is None else take_rows(examples.sample_weight, examples.rows)
+        variance = np.average((truth - np.average(truth, 0, weights)) ** 2, 0, weights)
+        variance[variance < 1e-12 * np.square(truth).max(axis=0) + 1e-300] = 1  # R² is undefined for a constant
+
+        def r2() -> tuple[float, float]:
+            errors = np.average((self.network_.predict(examples.X, examples.rows) - truth) ** 2, 0, weights)
+            return 1 - float((errors / variance).mean()), 0.0
+
+        return r2
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        if not self.n_outputs_ == len(self.target_scaler_.scale) == np.prod(self.target_shape_):
+            raise ValueError("its targets do not match its network")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        tags.target_tags.positive_only = self.loss == "poisson"
+        return tags
 
     def _examples(self, X: Matrix, y: Any, sample_weight: Any, rows: Rows | None) -> Examples:
         return Examples(X, self.target_scaler_.transform(y), sample_weight, rows=rows)

@@ -7,35 +7,112 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
 
+from auxcore.estimators.arguments import as_targets, take_rows
 from auxcore.estimators.base import NetworkEstimator
+from auxcore.estimators.monitor import Scorer
 from auxcore.estimators.recipe import Recipe
 from auxcore.estimators.tuned import tuned_recipe
+from auxcore.examples import Examples
 
 
-@dataclass(eq=False, repr=False)
-class SupervisedEstimator(NetworkEstimator):
+@dataclass(eq=False, repr=False, kw_only=True)
+class SupervisedEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NetworkEstimator):
+    scoring: Any = "auto"
+
     def _tuned_recipe(self, X: Any, y: Any) -> Recipe:
         return tuned_recipe(X, y, self)
 
-    def _as_targets(self, y: Any) -> NDArray[Any]:
+    def _own_scorer(self, examples: Examples) -> Scorer | None:
+        """What `score` would give, without its checks in every epoch. None where the loss is the better guide."""
+        raise NotImplementedError
+
+    def _scorer(self, examples: Examples, X: Any, y: Any) -> Scorer:
+        scoring = self.recipe_.scoring
+        if scoring is None:
+            return self._own_scorer(examples) or super()._scorer(examples, X, y)
+        if scoring == "loss":
+            return super()._scorer(examples, X, y)
+        scorer = _metric(scoring)
+        X, y = take_rows(X, examples.rows), take_rows(y, examples.rows)
+        weights = {}
+        if examples.sample_weight is not None:
+            weights["sample_weight"] = take_rows(examples.sample_weight, examples.rows)
+        return lambda: (float(scorer(self, X, y, **weights)), 0.0)
+
+    def _as_targets(self, y: Any) -> Any:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        return np.asarray(y)
+        return as_targets(y)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, X_val: Any = None, y_val: Any = None) -> Self:
-        """Trains on (X, y). Validation rows, if given, pick the best epoch in place of a split of X."""
-        if (X_val is None) != (y_val is None):
-            raise ValueError("Give X_val and y_val together.")
-        return self._fit(
-            X, self._as_targets(y), sample_weight, X_val, y_val if y_val is None else self._as_targets(y_val)
-        )
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Trains the model. A call that fails changes nothing, and Ctrl-C keeps what has been learned.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, or pandas, Polars or Arrow table of shape (rows, columns)
+            May have missing values, text, categories and dates. It is never changed.
+        y : array of shape (rows,) or (rows, outputs)
+        sample_weight : array of shape (rows,), optional
+            Only the ratios matter. A row of weight zero is left out.
+        X_val, y_val, sample_weight_val : optional
+            Validation rows, in place of a split of X. The model ends with the weights of its best epoch on them.
+
+        Returns
+        -------
+        self
+        """
+        if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
+            raise ValueError("Give X_val and y_val together, and sample_weight_val only with them.")
+        if self.scoring not in ("auto", "loss", None):
+            _metric(self.scoring)
+        y_val = None if y_val is None else self._as_targets(y_val)
+        return self._fit(X, self._as_targets(y), sample_weight, X_val, y_val, sample_weight_val=sample_weight_val)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Runs one epoch on these rows."""
+        """Runs one epoch on these rows, at a constant learning rate and with none held out.
+
+        The first call fixes the scaling and the categories, so its rows should be typical. The arguments are `fit`'s.
+        """
         return self._fit(X, self._as_targets(y), sample_weight, partial=True)
 
     def transform(self, X: Any) -> NDArray[np.float32]:
-        """The last hidden layer's activations."""
+        """The last hidden layer's activations without noise, as (rows, units); the inputs, if there is none."""
         matrix = self._encode(X)
-        return self.network_.activations(matrix)
+        return self.network_.activations(matrix) if len(self.network_.layers) > 1 else self.network_.inputs(matrix)
+
+    @property
+    def loss_(self) -> float:
+        """The last epoch's mean training loss."""
+        self._require_fitted()
+        return self.loss_curve_[-1] if self.loss_curve_ else np.nan
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.network_.widths[-2]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+
+def _metric(scoring: Any) -> Any:
+    from sklearn.metrics import check_scoring, get_scorer_names  # slow to import, and seldom needed
+
+    if not callable(scoring) and scoring not in get_scorer_names():
+        raise ValueError(
+            'scoring must be None, "loss", one of sklearn.metrics.get_scorer_names() or a function of '
+            f"(estimator, X, y), not {scoring!r}."
+        )
+    return check_scoring(scoring=scoring)

@@ -1,0 +1,80 @@
+"""The state of a fitted estimator, and the attributes that are read off it."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from auxcore.estimators.recipe import Recipe
+from auxcore.network import Network
+from auxcore.tables import TableEncoder
+from auxcore.training import Trainer
+
+
+class FittedNetwork(BaseEstimator):
+    """Model files hold every attribute whose name ends in an underscore, and no other state."""
+
+    n_threads: int | None
+    network_: Network
+    trainer_: Trainer
+    encoder_: TableEncoder
+    solver_recipe_: Recipe  # before the parameters override it, so that one can go back to "auto"
+    recipe_: Recipe
+    fixed_parameters_: dict[str, Any]
+    n_iter_: int
+    loss_curve_: list[float]
+    validation_scores_: list[float] | None
+    best_validation_score_: float | None
+    best_epoch_: int | None
+
+    # Fitted attributes that older model files lack, with the values that keep those models as they were.
+    _ADDED_ATTRIBUTES: ClassVar[dict[str, Any]] = {}
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "network_" in vars(self)
+
+    def _require_fitted(self) -> None:
+        if "network_" not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    def _encode(self, X: Any) -> Any:
+        """X as the matrix that ``network_`` takes. Every use of the network passes here, so it follows n_threads."""
+        self._require_fitted()
+        if self.network_.n_threads != self.n_threads:
+            self.network_.n_threads = self.n_threads
+        return self.encoder_.encode(X)
+
+    def _check_loaded(self) -> None:
+        """Raises if the parts that came from a model file do not belong together."""
+        if self.trainer_.network is not self.network_ or not isinstance(self.recipe_, Recipe):
+            raise ValueError("its trainer or recipe is not the model's")
+        if self.encoder_.column_transform.n_inputs != self.network_.n_inputs:
+            raise ValueError("its columns do not match its network")
+
+    @property
+    def coefs_(self) -> list[NDArray[np.float32]]:
+        """Copies of each layer's (inputs, units) weights, dropout's scaling folded in, for ``network_.inputs(X)``."""
+        self._require_fitted()
+        return [weights for weights, _ in self.network_.get_weights(expected=True)]
+
+    @property
+    def intercepts_(self) -> list[NDArray[np.float32]]:
+        """Copies of each layer's biases."""
+        self._require_fitted()
+        return [bias for _, bias in self.network_.get_weights(expected=True)]
+
+    @property
+    def n_layers_(self) -> int:
+        """The number of layers, counting the input as scikit-learn does."""
+        self._require_fitted()
+        return len(self.network_.widths)
+
+    @property
+    def n_outputs_(self) -> int:
+        """The number of output units."""
+        self._require_fitted()
+        return self.network_.layers[-1].units
