@@ -9,6 +9,7 @@ from auxcore.columns import ColumnTransform
 from auxcore.examples import Examples
 from auxcore.layers import Layer
 from auxcore.losses import Loss
+from auxcore.marginalized import marginalized_loss, marginalized_loss_and_grad
 from auxcore.network import Network
 from auxcore.noise import AuxiliaryNeuron, Dropout, Gaussian
 from auxcore.optimizers import SGD, Adadelta, Adam
@@ -45,6 +46,8 @@ __all__ = [
     "Trainer",
     "get_include",
     "load",
+    "marginalized_loss",
+    "marginalized_loss_and_grad",
     "save",
 ]
 

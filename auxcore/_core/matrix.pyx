@@ -19,7 +19,7 @@ cpdef cnp.ndarray aligned_zeros(size_t count, object dtype=np.float32):
     return room[start : start + size].view(dtype)
 
 
-cdef object as_floats(object values, str name):
+cpdef object as_floats(object values, str name):
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked cells; fill them with NaN first.")
     try:
