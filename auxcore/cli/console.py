@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-_EXTRAS = {"pandas": "tables", "pyarrow": "tables", "matplotlib": "plot", "onnx": "onnx"}
+_EXTRAS = {"matplotlib": "plot", "onnx": "onnx"}
 
 
 def say(text: str) -> None:

@@ -93,6 +93,7 @@ def rows_for(model: Model, args: argparse.Namespace, target: str | None = None) 
     """The file ``args.data`` in chunks that the model takes, with progress on a terminal."""
     from tqdm import tqdm
 
+    from auxcore.cli.levels import Levels
     from auxcore.cli.reading import Conventions, stream
 
     kinds = dict(model.kinds)
@@ -109,24 +110,27 @@ def rows_for(model: Model, args: argparse.Namespace, target: str | None = None) 
     # A bar would be torn by rows that go to the same terminal.
     is_shown = sys.stderr.isatty() and not (getattr(args, "output", None) == "-" and sys.stdout.isatty())
     told: set[str] = set()
+    levels = Levels(model.estimator.encoder_) if model.kinds else None
     with closing(chunks), tqdm(unit=" rows", unit_scale=True, delay=1, leave=False, disable=not is_shown) as bar:
         for data in chunks:
             for note in data.notes:
                 if note not in told:
                     told.add(note)
                     say(note)
-            yield _fitted_to(model, data, args.data)
+            _check_columns(model, data, args.data)
+            if levels and data.kinds:
+                levels.respell(data.X)
+            yield replace(data, X=data.X.to_numpy()) if data.kinds and not model.kinds else data
             bar.update(data.X.shape[0])
 
 
-def _fitted_to(model: Model, data: Data, path: str) -> Data:
+def _check_columns(model: Model, data: Data, path: str) -> None:
     from auxcore.cli.reading.data import shown
 
     if data.target in model.kinds:
         raise ValueError(f"{shown(data.target or '')} is one of the model's inputs, so it cannot be the target.")
     if data.X.shape[1] != model.n_columns:
         raise ValueError(f"{path} has {data.X.shape[1]:,} input column(s), but the model takes {model.n_columns:,}.")
-    return replace(data, X=data.X.to_numpy()) if data.kinds and not model.kinds else data
 
 
 def describe_model(model: Model) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from sklearn import metrics
 
 from auxcore.cli.console import say
+from auxcore.cli.levels import find_label
 from auxcore.cli.models import Model, rows_for
 from auxcore.cli.reading.data import listed, shown
 from auxcore.cli.training_data import read_labels, with_targets
@@ -73,9 +74,8 @@ def _classification(model: Model, args: argparse.Namespace) -> Scores:
 
     def position(value: object) -> int:
         label = to_label(value) or ""
-        for spelling in (label, label.removesuffix("."), f"{label}."):  # as training joins them
-            if (found := matcher.find(spelling)) is not None:
-                return found
+        if (found := find_label(matcher, label)) is not None:
+            return found
         unknown[label] = None
         return _UNKNOWN
 

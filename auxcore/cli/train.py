@@ -42,7 +42,12 @@ def run(args: argparse.Namespace) -> None:
     task, y = choose_task(data, args.task) if is_supervised else (args.task, None)
     estimator = build_estimator(task, args).set_params(n_threads=args.threads, verbose=sys.stderr.isatty())
     start = time.perf_counter()
-    estimator.fit(data.X, y)
+    try:
+        estimator.fit(data.X, y)
+    except TypeError as error:
+        if not args.set:
+            raise
+        raise ValueError(f"a value given with --set is of the wrong type: {error}") from error
     seconds = time.perf_counter() - start
     if data.kinds and (unused := estimator.encoder_.unused_columns):
         say(f"Not used, being constant, identifiers or free text: {listed(unused)}.")

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from auxcore.cli.console import say
 from auxcore.cli.options import conventions
-from auxcore.cli.reading import Conventions, Data, read, read_targets
+from auxcore.cli.reading import Data, read, read_targets
 from auxcore.cli.reading.data import listed, shown
 
-_FEW_CLASSES = 10
+_FEW_CLASSES, _MANY_CLASSES = 10, 1000
 _MOST_IMBALANCE = 4  # between the counts of numbered classes; measured quantities thin out towards their ends
 
 
@@ -46,8 +46,7 @@ def read_training(args: argparse.Namespace, needs_target: bool = True) -> Data:
 
 
 def read_labels(args: argparse.Namespace) -> NDArray[Any]:
-    # A column of labels has no separator of its own, and MNIST-like inputs have no header to agree with.
-    return read_targets(args.labels, options=Conventions(header=args.header, decimal=args.decimal))
+    return read_targets(args.labels, options=conventions(args))
 
 
 def with_targets(X: Any, y: NDArray[Any]) -> tuple[Any, NDArray[Any]]:
@@ -81,10 +80,10 @@ def choose_task(data: Data, given: str | None = None) -> tuple[str, NDArray[Any]
             "name another target, or insist with --task classification."
         )
     found = f"{len(counts):,} classes" if task == "classification" else f"numbers from {y.min():g} to {y.max():g}"
+    columns = f" in each of {y.shape[1]} columns" if y.ndim > 1 else ""
     other = "regression" if task == "classification" else "classification"
-    say(
-        f"Task: {task}; {name} holds {found}." + (f" --task {other} overrules this." if are_whole and not given else "")
-    )
+    is_close = are_whole and not given and (task == "classification" or len(counts) <= _MANY_CLASSES)
+    say(f"Task: {task}; {name} holds {found}{columns}." + (f" --task {other} overrules this." if is_close else ""))
     return task, y.astype(np.int64) if task == "classification" and y.dtype.kind == "f" else y
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,7 +11,7 @@ from .sources import Source
 
 def one_spelling_each(name: str, labels: pa.Array, source: Source, notes: list[str]) -> pa.Array:
     """Give classes that differ only in letter case or a final period their commonest spelling."""
-    usual = _usual_spellings(labels, lambda label: fold(label).removesuffix("."))
+    usual = _usual_spellings(labels)
     for label in usual:
         if len(label) == 1:  # as in a set of handwritten letters
             raise ValueError(
@@ -25,24 +23,28 @@ def one_spelling_each(name: str, labels: pa.Array, source: Source, notes: list[s
     return _respelled(labels, usual)
 
 
-def one_case_each(name: str, levels: pa.Array, notes: list[str]) -> pa.Array:
-    """The same for an input's levels, by letter case alone and with one note for the column."""
-    usual = _usual_spellings(levels, str.casefold)
+def one_level_each(name: str, levels: pa.Array, notes: list[str]) -> pa.Array:
+    """The same for an input's levels, which may be very many, so with one note for the column."""
+    usual = _usual_spellings(levels)
     if usual:
         rare, common = next(iter(usual.items()))
         notes.append(
-            f"Column {shown(name)}: letter case is ignored, so {shown(rare)} is read as {shown(common)}; "
-            "--category keeps them apart."
+            f"Column {shown(name)}: letter case and final periods are ignored, so {shown(rare)} is read as "
+            f"{shown(common)}; --category keeps them apart."
         )
     return _respelled(levels, usual)
 
 
-def _usual_spellings(labels: pa.Array, key: Callable[[str], str]) -> dict[str, str]:
-    """For each label that is not the commonest of those with its key, that commonest one."""
+def _usual_spellings(labels: pa.Array) -> dict[str, str]:
+    """For each label that is not the commonest spelling of itself, that commonest one."""
     distinct, counts = (part.to_pylist() for part in labels.drop_null().value_counts().flatten())
     commonest: dict[str, str] = {}
     by_count = sorted(zip(counts, distinct, strict=True), key=lambda pair: -pair[0])
-    return {label: usual for _, label in by_count if (usual := commonest.setdefault(key(label), label)) != label}
+    return {label: usual for _, label in by_count if (usual := commonest.setdefault(_key(label), label)) != label}
+
+
+def _key(label: str) -> str:
+    return fold(label).removesuffix(".")
 
 
 def _respelled(labels: pa.Array, usual: dict[str, str]) -> pa.Array:

@@ -15,7 +15,7 @@ from .cells import composed, truth_as_digits, without_missing
 from .data import CHUNK_BYTES, NO_ROWS, Conventions, Data, Request, fold, listed, positional_name, shown
 from .dates import TIMESTAMP
 from .kinds import infer_kind
-from .labels import one_case_each, one_spelling_each
+from .labels import one_level_each, one_spelling_each
 from .sources import Delimited, Parquet, Source, is_date, is_number
 from .spelling import Spelling
 
@@ -69,7 +69,7 @@ def _read(source: Source, request: Request) -> Iterator[Data]:
                 columns[target] = one_spelling_each(target, columns[target], source, notes)
             for name, kind in input_kinds.items():
                 if kind == "category" and name not in declared:
-                    columns[name] = one_case_each(name, columns[name], notes)
+                    columns[name] = one_level_each(name, columns[name], notes)
         conventions = Conventions(
             separator=source.separator,
             header=source.header is not None,
