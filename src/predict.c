@@ -140,16 +140,15 @@ size_t aux_workspace_size(const aux_model *model, size_t rows) {
 
 /* `to` may be `from`. Returns whether all values are finite. */
 static bool scale_outputs(const aux_model *model, const float *from, int rows, bool variances, bool doubles, void *to) {
-  if (!doubles && !model->output_scale) return true;
+  bool is_linear = model->layers[model->n_layers - 1].activation == AUX_IDENTITY;
+  const double *scale = variances && !is_linear ? NULL : model->output_scale;
+  if (!doubles && !scale) return true;
   size_t outputs = output_count(model), at = 0;
   bool finite = true;
   for (int row = 0; row < rows; row++)
     for (size_t k = 0; k < outputs; k++, at++) {
       double value = from[at];
-      if (model->output_scale) {
-        value *= model->output_scale[k];
-        value = variances ? value * model->output_scale[k] : value + model->output_shift[k];
-      }
+      if (scale) value = variances ? value * scale[k] * scale[k] : value * scale[k] + model->output_shift[k];
       finite &= fabs(value) <= (doubles ? DBL_MAX : FLT_MAX);
       if (doubles) ((double *)to)[at] = value;
       else ((float *)to)[at] = (float)value;
