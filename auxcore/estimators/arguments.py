@@ -36,7 +36,7 @@ def as_targets(y: Any) -> Any:
     """An array or CSR matrix with a row for each example."""
     if hasattr(y, "tocsr"):
         return y.tocsr()
-    if np.ma.is_masked(y):
+    if isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y):
         raise ValueError("y has masked values. Leave out the rows whose target is missing.")
     array = np.asarray(y)
     if array.dtype.kind == "U" and isinstance(y, list | tuple):

@@ -175,6 +175,8 @@ class NetworkEstimator(FittedNetwork):
             self._start(X, y, weight, rows, seed, partial)
         matrix = Matrix(self._encode(X))
         training = self._examples(matrix, y, weight, rows)
+        earlier = self.weight_seen_ if continues and partial else (0, 0.0)
+        self.weight_seen_ = continuing.weigh_against_earlier(training, weight, *earlier)
         validation, scorer = None, None
         if X_val is not None:
             validation = self._given_examples(X_val, y_val, weight_val)
@@ -205,13 +207,14 @@ class NetworkEstimator(FittedNetwork):
         return examples
 
     def _split(self, n_rows: int, strata: Any, seed: int) -> tuple[Rows, Rows | None]:
-        """A systematic sample of the shuffled rows, sorted by stratum. A stratum's first row always trains."""
+        """A systematic sample of the shuffled rows, sorted by stratum. Every stratum keeps a row to train on."""
         fraction = number("validation_fraction", self.validation_fraction, below=1, above_low=True)
         order = np.random.default_rng(seed).permutation(n_rows)
         held = np.diff(np.floor(fraction * np.arange(n_rows + 1) + 1e-9)) > 0
         if strata is not None:
             order = order[np.argsort(strata[order], kind="stable")]
-            held[1:] &= strata[order[1:]] == strata[order[:-1]]
+            firsts = np.flatnonzero(np.r_[True, strata[order[1:]] != strata[order[:-1]]])
+            held[firsts] &= ~np.logical_and.reduceat(held, firsts)
         return np.sort(order[~held]), np.sort(order[held]) if held.any() else None
 
     def _fixed_parameters(self) -> dict[str, Any]:

@@ -167,11 +167,15 @@ class AuxMLPClassifier(ClassificationUncertainty, ClassifierMixin, SupervisedEst
     def predict_log_proba(self, X: Any) -> NDArray[np.float32]:
         """The logarithm of `predict_proba`, which stays finite where a probability rounds to zero."""
         matrix = self._encode(X)
-        scores = self.network_.predict(matrix, raw=True)
-        return np.asarray(log_expit(scores) if self.multilabel_ else log_softmax(scores, axis=1))
+        probabilities = self.network_.predict(matrix)
+        logarithms = np.log(np.maximum(probabilities, _SMALLEST_PROBABILITY))
+        if (is_lost := probabilities < 1e-30).any():
+            scores = self.network_.predict(matrix, raw=True)
+            logarithms[is_lost] = (log_expit(scores) if self.multilabel_ else log_softmax(scores, axis=1))[is_lost]
+        return np.asarray(logarithms)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """Each row's likeliest class; for a multi-label target, (rows, labels) with 1 where the probability is over ½."""
+        """Each row's likeliest class; for a multi-label target, (rows, labels) with 1 for each likely label."""
         probabilities = self.predict_proba(X)
         if self.multilabel_:
             return (probabilities > 0.5).astype(np.int64)

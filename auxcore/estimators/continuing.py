@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from auxcore.examples import Examples
 from auxcore.layers import Layer
 from auxcore.losses import loss_for
 from auxcore.network import Network
@@ -45,6 +46,20 @@ def is_same(
 
 def _is_same_neuron(old: AuxiliaryNeuron, new: AuxiliaryNeuron) -> bool:
     return all(np.array_equal(value, getattr(new, name)) for name, value in vars(old).items())
+
+
+def weigh_against_earlier(examples: Examples, weight: Any, count: int, mean: float) -> tuple[int, float]:
+    """Normalises weights over all the rows so far, not one call's, in which a lone row would always weigh 1.
+
+    ``count`` and ``mean`` describe the earlier rows. Returns them with these rows included.
+    """
+    own_mean = 1.0 if weight is None else float((weight[examples.row_numbers()] / examples.n_rows).sum())
+    count += examples.n_rows
+    mean += (own_mean - mean) * (examples.n_rows / count)
+    if mean and (factor := np.float32(own_mean / mean)) != 1:
+        weights = np.ones(examples.X.n_rows, np.float32) if examples.sample_weight is None else examples.sample_weight
+        examples.sample_weight = weights * factor
+    return count, mean
 
 
 def carry_over(old: Trainer, new: Trainer) -> None:

@@ -25,6 +25,7 @@ class FittedNetwork(BaseEstimator):
     solver_recipe_: Recipe  # before the parameters override it, so that one can go back to "auto"
     recipe_: Recipe
     fixed_parameters_: dict[str, Any]
+    weight_seen_: tuple[int, float]  # the number of training rows since the last fit began, and their mean weight
     n_iter_: int
     loss_curve_: list[float]
     validation_scores_: list[float] | None
@@ -52,7 +53,9 @@ class FittedNetwork(BaseEstimator):
         """Raises if the parts that came from a model file do not belong together."""
         if self.trainer_.network is not self.network_ or not isinstance(self.recipe_, Recipe):
             raise ValueError("its trainer or recipe is not the model's")
-        if self.encoder_.column_transform.n_inputs != self.network_.n_inputs:
+        network, columns = self.network_, self.encoder_.column_transform
+        n_columns = network.n_inputs if network.transform is None else network.transform.n_columns
+        if (columns.n_columns, columns.n_inputs) != (n_columns, network.n_inputs):
             raise ValueError("its columns do not match its network")
 
     @property

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from auxcore._checks import one_of
+from auxcore._checks import one_of, whole_number
 from auxcore.layers import Layer
 from auxcore.noise import AuxiliaryNeuron, Dropout, Gaussian
 from auxcore.optimizers import OPTIMIZERS, Adam, Optimizer
@@ -55,7 +55,7 @@ class Recipe:
         sizes = list(self.hidden_layer_sizes) if np.iterable(self.hidden_layer_sizes) else [self.hidden_layer_sizes]
         stds, rates = _per_layer("noise_std", self.noise_std, sizes), _per_layer("dropout", self.dropout, sizes)
         return [
-            Layer(units, self.activation, noise_stack(std, rate, rescale))
+            Layer(whole_number("Each of hidden_layer_sizes", units), self.activation, noise_stack(std, rate, rescale))
             for units, std, rate in zip(sizes, stds, rates, strict=True)
         ]
 
