@@ -23,6 +23,7 @@ COMMANDS = {
     "evaluate": "score a model on a data file",
     "encode": "write binary codes or learned features",
     "export": "export a model as C source or ONNX",
+    "sweep": "search each layer's dropout rate or noise level",
     "info": "describe this installation, or a model file",
     "demo": "train on bundled digits, with and without dropout",
 }

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import ast
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import auxcore
@@ -66,3 +68,13 @@ def build_estimator(task: str, args: argparse.Namespace) -> Any:
             raise ValueError(f"{flag} does not apply to the task {task!r}, whose parameters are {', '.join(known)}.")
         estimator.set_params(**{name: value})
     return estimator
+
+
+@contextmanager
+def naming_set_faults(args: argparse.Namespace) -> Iterator[None]:
+    try:
+        yield
+    except TypeError as error:
+        if not args.set:
+            raise
+        raise ValueError(f"a value given with --set is of the wrong type: {error}") from error

@@ -17,7 +17,7 @@ from auxcore.cli.console import report, say
 from auxcore.cli.models import ESTIMATORS, describe_model, model_of, save_model
 from auxcore.cli.options import add_data_options, add_json_option, add_threads_option
 from auxcore.cli.outputs import check_output
-from auxcore.cli.settings import add_settings, build_estimator
+from auxcore.cli.settings import add_settings, build_estimator, naming_set_faults
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,12 +42,8 @@ def run(args: argparse.Namespace) -> None:
     task, y = choose_task(data, args.task) if is_supervised else (args.task, None)
     estimator = build_estimator(task, args).set_params(n_threads=args.threads, verbose=sys.stderr.isatty())
     start = time.perf_counter()
-    try:
+    with naming_set_faults(args):
         estimator.fit(data.X, y)
-    except TypeError as error:
-        if not args.set:
-            raise
-        raise ValueError(f"a value given with --set is of the wrong type: {error}") from error
     seconds = time.perf_counter() - start
     if data.kinds and (unused := estimator.encoder_.unused_columns):
         say(f"Not used, being constant, identifiers or free text: {listed(unused)}.")

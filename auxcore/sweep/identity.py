@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-import json
+import re
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+import joblib
 import numpy as np
 
 import auxcore
@@ -26,31 +28,37 @@ def identity_of(estimator: Any, space: Space, problem: Problem) -> dict[str, Any
         parameters["schedule"] = _digest(factors(parameters["schedule"], np.linspace(0, 1, 1001)).astype(np.float32))
     data = {f"{name} data": part and _digest_of_part(part) for name, part in vars(problem).items()}
     header = {"auxcore version": auxcore.__version__, "estimator": type(estimator).__name__}
-    return dict(json.loads(json.dumps(header | asdict(space) | data | parameters, default=_plain)))
+    return {name: _plain(value) for name, value in (header | asdict(space) | data | parameters).items()}
 
 
 def _plain(value: Any) -> Any:
-    """Arrays as lists. Of a callback, only the name can be compared."""
     if hasattr(value, "tolist"):
-        return value.tolist()
-    if callable(value):
-        return getattr(value, "__qualname__", type(value).__qualname__)
-    return dict(value) if hasattr(value, "keys") else list(value) if np.iterable(value) else repr(value)
+        value = value.tolist()
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, Mapping):
+        return sorted(([_plain(key), _plain(item)] for key, item in value.items()), key=repr)
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    if callable(value):  # a callback or a scorer, of which only the name can be compared
+        return re.sub(r" at 0x\w+", "", repr(value))
+    return joblib.hash(value)
 
 
 def _digest_of_part(part: Part) -> str:
     X = open_table(part.X)
     if isinstance(X, Table):
         columns = range(X.shape[1])
-        kinds = np.array([X.names, [X.is_categorical(index) for index in columns]], object)
-        pieces = [_digest(kinds), *(_digest(X.column(index, slice(None))) for index in columns)]
+        pieces = [ascii([X.names, [X.is_categorical(index) for index in columns]])]
+        pieces += [_digest(X.column(index, slice(None))) for index in columns]
     else:
-        pieces = [_digest(array) for array in ((X.data, X.indices, X.indptr) if hasattr(X, "indptr") else (X,))]
-    return _digest(np.array([*map(str, X.shape), *pieces, _digest(part.y)]))
+        pieces = [_digest(X)]
+    return _digest(np.array([*pieces, _digest(part.y)]))
 
 
 def _digest(array: Any) -> str:
     """joblib.hash goes through pickle, whose bytes for equal text depend on which strings are one object."""
     digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
-    digest.update(ascii(array.tolist()).encode() if array.dtype.hasobject else array.ravel().view(np.uint8))
+    for piece in (array.data, array.indices, array.indptr) if hasattr(array, "indptr") else (array,):
+        digest.update(ascii(piece.tolist()).encode() if piece.dtype.hasobject else piece.ravel().view(np.uint8))
     return digest.hexdigest()

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.base import clone, is_classifier
-from sklearn.utils import _safe_indexing
 
 from auxcore._checkpoint import DivergenceError
+from auxcore.estimators.arguments import as_callbacks, as_targets, take_rows
 from auxcore.sweep.results import Trial
 from auxcore.sweep.space import Point, Space
 from auxcore.tables.sources import open_table
@@ -21,14 +19,7 @@ from auxcore.tables.sources import open_table
 
 class Part(NamedTuple):
     X: Any
-    y: NDArray[Any]
-
-    def take(self, rows: NDArray[np.int64]) -> Part:
-        if hasattr(self.X, "tocsr"):
-            return Part(self.X.tocsr()[rows], self.y[rows])
-        if isinstance(self.X, Mapping):
-            return Part({name: _safe_indexing(column, rows) for name, column in self.X.items()}, self.y[rows])
-        return Part(_safe_indexing(self.X, rows), self.y[rows])
+    y: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,33 +34,46 @@ class Problem:
 def checked_part(X: Any, y: Any, suffix: str = "") -> Part:
     if X is None or y is None:
         raise ValueError(f"Give X{suffix} and y{suffix} together.")
-    targets, n_rows = np.asarray(y), open_table(X).shape[0]
-    if targets.shape[:1] != (n_rows,) or not n_rows:
-        raise ValueError(f"X{suffix} has {n_rows} rows and y{suffix} has shape {targets.shape}; each needs the other.")
-    if targets.dtype.kind == "f" and not np.isfinite(targets).all():
+    targets, n_rows = as_targets(y), open_table(X).shape[0]
+    if not n_rows:
+        raise ValueError(f"X{suffix} has no rows.")
+    if targets.shape[0] != n_rows:
+        raise ValueError(f"X{suffix} has {n_rows} rows, but y{suffix} has {targets.shape[0]}.")
+    if isinstance(targets, np.ndarray) and targets.dtype.kind == "f" and not np.isfinite(targets).all():
         raise ValueError(f"y{suffix} holds NaN or an infinite value.")
     return Part(X, targets)
 
 
+def check_test_labels(estimator: Any, problem: Problem) -> None:
+    """Labels of another type, such as "1" for 1, would silently count as errors. The fit checks the validation set."""
+    if problem.test is not None and is_classifier(estimator) and problem.test.y.ndim == 1 == problem.training.y.ndim:
+        known, found = set(problem.training.y.tolist()), set(problem.test.y.tolist())
+        if known.isdisjoint(found):
+            raise ValueError(f"y_test shares no label with y: it has {found.pop()!r} where y has {known.pop()!r}.")
+
+
 def hold_out(estimator: Any, rows: Part) -> tuple[Part, Part]:
     """Training and validation rows, split as the estimator itself would."""
-    training, validation = estimator._split(len(rows.y), estimator._strata(rows.y), estimator.random_state)
-    if validation is None:
-        raise ValueError(f"{len(rows.y)} rows leave none to validate on. Raise validation_fraction, or give X_val.")
-    return rows.take(training), rows.take(validation)
+    n_rows = rows.y.shape[0]
+    parts = estimator._split(n_rows, estimator._strata(rows.y), estimator.random_state)
+    if parts[1] is None:
+        raise ValueError(f"{n_rows} rows leave none to validate on. Raise validation_fraction, or give X_val.")
+    training, validation = (Part(take_rows(rows.X, part), take_rows(rows.y, part)) for part in parts)
+    return training, validation
 
 
 def run_trial(problem: Problem, estimator: Any, space: Space, number: int, point: Point) -> Trial:
-    model, start, epochs = clone(estimator), time.process_time(), [0]
-    callbacks = [lambda history: epochs.append(history.epoch), *(model.callbacks or ())]
+    clock = time.thread_time if estimator.n_threads == 1 else time.process_time  # a Dask worker may run several trials
+    model, start, epochs = clone(estimator), clock(), [0]
+    callbacks = [lambda history: epochs.append(history.epoch), *as_callbacks(model.callbacks)]
     model.set_params(**space.parameters(point), callbacks=callbacks)
     try:
         model.fit(*problem.training, X_val=problem.validation.X, y_val=problem.validation.y)
     except DivergenceError:
-        return Trial(number, point, None, None, None, epochs[-1] + 1, round(time.process_time() - start, 2))
+        return Trial(number, point, None, None, None, epochs[-1] + 1, round(clock() - start, 2))
     validation = error_of(model, problem.validation)
     test = None if problem.test is None else error_of(model, problem.test)
-    return Trial(number, point, validation, test, model.best_epoch_, epochs[-1], round(time.process_time() - start, 2))
+    return Trial(number, point, validation, test, model.best_epoch_, epochs[-1], round(clock() - start, 2))
 
 
 def metric_of(estimator: Any) -> str:
@@ -79,7 +83,7 @@ def metric_of(estimator: Any) -> str:
 def error_of(model: Any, rows: Part) -> float:
     """With several labels or targets to a row, the mean is over all of them."""
     predicted = model.predict(rows.X)
-    targets = rows.y.reshape(predicted.shape)
+    targets = (rows.y.toarray() if hasattr(rows.y, "toarray") else rows.y).reshape(predicted.shape)
     if is_classifier(model):
         return float(np.mean(predicted != targets))
     return math.sqrt(np.mean(np.square(predicted - targets.astype(np.float64))))

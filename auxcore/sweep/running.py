@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from tqdm.auto import tqdm
 from auxcore._checks import whole_number
 from auxcore.sweep.identity import identity_of
 from auxcore.sweep.journal import Journal, open_journal
-from auxcore.sweep.problem import Part, Problem, checked_part, hold_out, metric_of, run_trial
+from auxcore.sweep.problem import Part, Problem, check_test_labels, checked_part, hold_out, metric_of, run_trial
 from auxcore.sweep.results import SweepResult
 from auxcore.sweep.space import Space
 from auxcore.sweep.workers import cluster_workers, local_workers
@@ -79,8 +79,9 @@ def run_sweep(
         problem = Problem(*hold_out(estimator, rows), test)
     else:
         problem = Problem(rows, checked_part(X_val, y_val, "_val"), test)
+    check_test_labels(estimator, problem)
 
-    space = Space(over, _count_hidden_layers(estimator, problem.training), bool(include_input))
+    space = Space(over, _hidden_layer_sizes(estimator, problem.training), bool(include_input))
     if points is None:
         whole_number("n_trials", n_trials, high=MAX_TRIALS)
         points = space.draw(n_trials, bounds, estimator.random_state, estimator.rescale)
@@ -92,16 +93,16 @@ def run_sweep(
         if folder is None
         else open_journal(Path(folder), identity_of(estimator, space, problem), space.names, points)
     ) as journal:
-        if left := [number for number in range(len(points)) if number not in journal.trials]:
+        if left := {number: point for number, point in enumerate(points) if number not in journal.trials}:
             workers = local_workers(n_jobs, len(left)) if scheduler is None else cluster_workers(scheduler, problem)
             bar = tqdm(total=len(points), initial=len(points) - len(left), unit="trial", disable=not progress)
             with bar, workers as threads:
                 estimator.n_threads = threads or estimator.n_threads
-                tasks = (joblib.delayed(run_trial)(problem, estimator, space, at, points[at]) for at in left)
-                with closing(joblib.Parallel(return_as="generator_unordered", batch_size=1)(tasks)) as trials:
-                    for trial in trials:
-                        journal.record(trial)
-                        bar.update()
+                tasks = (joblib.delayed(run_trial)(problem, estimator, space, *trial) for trial in left.items())
+                # One trial to a task, so that each is recorded the moment that it ends.
+                for trial in joblib.Parallel(return_as="generator_unordered", batch_size=1, pre_dispatch="all")(tasks):
+                    journal.record(trial)
+                    bar.update()
     return SweepResult(space, metric_of(estimator), [journal.trials[number] for number in range(len(points))])
 
 
@@ -113,7 +114,8 @@ def _template(estimator: Any) -> Any:
     return clone(estimator).set_params(random_state=whole_number("A sweep's random_state", seed, 0), verbose=False)
 
 
-def _count_hidden_layers(estimator: Any, training: Part) -> int:
-    if isinstance(estimator.hidden_layer_sizes, str):  # "auto" depends on the data, so a fit of one epoch settles it
-        return len(clone(estimator).set_params(max_iter=1).fit(*training).coefs_) - 1
-    return int(np.size(estimator.hidden_layer_sizes))
+def _hidden_layer_sizes(estimator: Any, training: Part) -> tuple[int, ...]:
+    sizes = estimator.hidden_layer_sizes
+    if isinstance(sizes, str):  # "auto" depends on the data, so a fit that stops after one epoch settles it
+        sizes = clone(estimator).set_params(callbacks=[lambda _: True]).fit(*training).recipe_.hidden_layer_sizes
+    return tuple(whole_number("A hidden layer's size", size) for size in (sizes if np.iterable(sizes) else [sizes]))

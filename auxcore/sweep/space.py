@@ -20,7 +20,7 @@ class Space:
     """One value of the parameter ``over`` for each hidden layer, after one for the input if that is included."""
 
     over: str
-    n_hidden: int
+    hidden_layer_sizes: tuple[int, ...]
     include_input: bool
 
     def __post_init__(self) -> None:
@@ -30,14 +30,13 @@ class Space:
 
     @property
     def names(self) -> list[str]:
-        hidden = [f"{self.over}_{layer + 1}" for layer in range(self.n_hidden)]
+        hidden = [f"{self.over}_{layer + 1}" for layer in range(len(self.hidden_layer_sizes))]
         return [f"input_{self.over}"] * self.include_input + hidden
 
     def parameters(self, point: Point) -> dict[str, Any]:
-        """A point as arguments of the estimator."""
-        if self.include_input:
-            return {f"input_{self.over}": point[0], self.over: point[1:]}
-        return {self.over: point}
+        """A point as arguments of the estimator, with the layers that it is meant for."""
+        values = {f"input_{self.over}": point[0], self.over: point[1:]} if self.include_input else {self.over: point}
+        return {"hidden_layer_sizes": self.hidden_layer_sizes, **values}
 
     def draw(self, n_trials: int, bounds: Any, seed: int, rescale: bool) -> list[Point]:
         """Uniform rates, or log-uniform noise levels. A longer sweep starts with the points of a shorter one."""

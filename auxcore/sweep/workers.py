@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import joblib
 
@@ -17,13 +17,7 @@ def local_workers(n_jobs: int, n_trials: int) -> Iterator[int | None]:
         yield threads if n_workers > 1 else None
 
 
-@contextmanager
-def cluster_workers(address: str, shared: object) -> Iterator[int]:
-    """Sends ``shared`` to every worker once. Dask runs a task on each of a worker's threads, so a trial gets one."""
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise ImportError('A sweep on a cluster needs Dask: pip install ".[cluster]"') from error
-    with Client(address, set_as_default=False) as client:
-        with joblib.parallel_config("dask", n_jobs=-1, client=client, scatter=[shared]):
-            yield 1
+def cluster_workers(address: str, shared: object) -> AbstractContextManager[int]:
+    from auxcore.sweep import cluster
+
+    return cluster.workers(address, shared)
