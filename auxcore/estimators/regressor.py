@@ -52,6 +52,8 @@ class AuxMLPRegressor(RegressionUncertainty, RegressorMixin, SupervisedEstimator
     ----------
     target_scaler_ : TargetScaler
         The targets' shift and scale. ``loss_curve_`` and ``coefs_`` are for the scaled targets.
+    uncertainty_ : dict
+        The observation noise and the calibration of `predict_interval`.
     {attributes}
 
     Examples
@@ -133,11 +135,18 @@ class AuxMLPRegressor(RegressionUncertainty, RegressorMixin, SupervisedEstimator
     def _examples(self, X: Matrix, y: Any, sample_weight: Any, rows: Rows | None) -> Examples:
         return Examples(X, self.target_scaler_.transform(y), sample_weight, rows=rows)
 
-    def _in_target_units(self, outputs: NDArray[np.float32]) -> NDArray[np.float64]:
+    def _in_target_units(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
         values = outputs * self.target_scaler_.scale + self.target_scaler_.shift
         return values.reshape(*outputs.shape[:-1], *self.target_shape_)
 
-    def predict(self, X: Any) -> NDArray[np.float64]:
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Predictions as (rows,) or (rows, outputs), from one pass without noise.
+
+        With ``return_std``, also the standard deviation of a new target about each, observation noise included;
+        `predict_uncertainty` gives its parts.
+        """
+        if return_std:
+            return self.predict_uncertainty(X)[:2]
         matrix = self._encode(X)
         return self._in_target_units(self.network_.predict(matrix))
 
