@@ -46,7 +46,7 @@ def fitted(case="classifier", **parameters):
 
 
 def outputs(model, inputs):
-    methods = ("predict", "predict_proba", "predict_interval", "transform", "reconstruction_error")
+    methods = ("predict", "predict_proba", "predict_uncertainty", "transform", "reconstruction_error")
     return {name: getattr(model, name)(inputs) for name in methods if hasattr(model, name)}
 
 
@@ -119,6 +119,17 @@ def test_unusual_parameters_and_the_output_setting_are_kept(path):
     pd.testing.assert_frame_equal(copy.transform(inputs), model.transform(inputs))
 
 
+def test_intervals_are_kept(path):
+    model = fitted("regressor")[0].calibrate(TABLE, X[:, :2] + 0.1)
+    np.testing.assert_equal(reloaded(model, path).predict_interval(TABLE), model.predict_interval(TABLE))
+
+
+def test_a_long_curve_is_a_tensor(path):
+    model = fitted("poisson", max_iter=30)[0]
+    assert reloaded(model, path).loss_curve_ == model.loss_curve_
+    assert safetensors.numpy.load_file(path)["loss_curve_"].tolist() == model.loss_curve_
+
+
 def test_functions_are_left_out_with_a_warning(path):
     model, inputs, y = fitted(schedule=lambda progress: 1.0, callbacks=[lambda _: None], scoring=lambda *_, **__: 1)
     with pytest.warns(UserWarning, match="without callbacks, schedule, scoring"):
@@ -159,6 +170,7 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
     monkeypatch.setattr(os, "fsync", full_disk)
     for model, metadata, error, message in [
         (network(), None, OSError, "No space"),
+        (network(), {"a": "x" * 40_000_000}, ValueError, "characters"),
         (network(), {"a": {1}}, TypeError, "metadata"),
         (auxcore.AuxMLPRegressor(), None, NotFittedError, "not fitted"),
         (Subclass(), None, TypeError, "Pickle"),

@@ -92,8 +92,8 @@ def _is_mask(items: Any) -> bool:
 
 
 def check_mask_length(features: Any, n_columns: int) -> None:
-    if np.iterable(features) and _is_mask(features) and len(features) != n_columns:
-        raise ValueError(f"categorical_features is a mask of {len(features)} entries, but X has {n_columns} columns.")
+    if np.iterable(features) and _is_mask(mask := list(features)) and len(mask) != n_columns:
+        raise ValueError(f"categorical_features is a mask of {len(mask)} entries, but X has {n_columns} columns.")
 
 
 def column_labels(X: Any) -> Any:

@@ -142,15 +142,15 @@ class NetworkEstimator(FittedNetwork):
             if not continues:
                 for name in [name for name in before if name.endswith("_") and not name.startswith("_")]:
                     delattr(self, name)
-            vars(self).update(known)
+            self.__dict__.update(known)
             self._train((X, y, sample_weight), (X_val, y_val, sample_weight_val), continues, partial)
         except BaseException as error:
             trainer = vars(self).get("trainer_")
             has_learned = trainer is not None and trainer.steps_taken > steps_before
             is_in_place = trainer is before.get("trainer_")  # as in partial_fit, whose steps cannot be taken back
             if not has_learned or (isinstance(error, Exception) and not is_in_place):
-                vars(self).clear()
-                vars(self).update(before)
+                self.__dict__.clear()
+                self.__dict__.update(before)
             raise
         return self
 
@@ -162,7 +162,7 @@ class NetworkEstimator(FittedNetwork):
         if not continues:
             arguments.check_mask_length(self.categorical_features, n_columns)
             self.solver_recipe_ = self._tuned_recipe(X, y) if is_auto(self.solver) else Recipe.plain(self.solver)
-        self.recipe_ = self.solver_recipe_.overridden_by(vars(self))
+        self.recipe_ = self.solver_recipe_.overridden_by(self.__dict__)
         seed = self.network_.seed if continues else int(check_random_state(self.random_state).randint(2**31))
         rows, held_out = arguments.weighted_rows(n_rows, weight), None
         if arguments.check_flag("early_stopping", self.recipe_.early_stopping) and X_val is None and not partial:
@@ -262,6 +262,7 @@ class NetworkEstimator(FittedNetwork):
         if not (partial and continuing.is_same(old, layers, self._input_noise(self.recipe_), self._trainer_settings())):
             self._build(old.network.seed, old.network.get_weights())
             continuing.carry_over(old, self.trainer_)
+            self.loss_curve_ = list(self.loss_curve_)  # A fit that fails gets the old list back.
 
     def _run(self, training: Examples, scorer: Scorer | None, partial: bool) -> None:
         recipe = self.recipe_

@@ -32,8 +32,11 @@ class FittedNetwork(BaseEstimator):
     best_validation_score_: float | None
     best_epoch_: int | None
 
-    # Fitted attributes that older model files lack, with the values that keep those models as they were.
+    # Fitted attributes that older model files and pickles lack, with the values that keep those models as they were.
     _ADDED_ATTRIBUTES: ClassVar[dict[str, Any]] = {}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(self._ADDED_ATTRIBUTES | state if "network_" in state else state)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "network_" in vars(self)

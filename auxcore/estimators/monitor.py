@@ -27,9 +27,7 @@ class Monitor:
     def __init__(self, estimator: FittedNetwork, scorer: Scorer | None, patience: float) -> None:
         self._estimator, self._scorer, self._patience = estimator, scorer, patience
         self._score, self._highest, self._bad_epochs = -math.inf, -math.inf, 0
-        # New lists, since a fit that fails gets the old ones back.
-        estimator.loss_curve_ = list(estimator.loss_curve_)
-        self._scores = list(estimator.validation_scores_ or ())
+        self._scores = [] if scorer is None else list(estimator.validation_scores_ or ())
         estimator.n_iter_, estimator.best_epoch_, estimator.best_validation_score_ = 0, None, None
 
     def validate(self, _: Network) -> float:

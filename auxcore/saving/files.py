@@ -20,6 +20,7 @@ from auxcore.saving.values import Tensors, UnknownNameError
 
 FORMAT_VERSION = 1
 _HEADER_KEY = "auxcore"  # a single key, since safetensors orders several at random and the bytes would vary
+_MAX_DESCRIPTION = 40_000_000  # escaping can double it, and safetensors reads no header over 100 MB
 _DAMAGE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError, SafetensorError)
 
 Path = str | os.PathLike[str]
@@ -70,12 +71,14 @@ def save(model: Any, path: Path, *, optimizer_state: bool = True, metadata: Mapp
         text = json.dumps(header, allow_nan=False, separators=(",", ":"))
     except (TypeError, ValueError) as error:
         raise type(error)(f"metadata must hold only what JSON can: {error}") from None
+    if len(text) > _MAX_DESCRIPTION:
+        raise ValueError(f"The metadata, names and labels take {len(text):,} characters; {_MAX_DESCRIPTION:,} fit.")
     contents = safetensors.numpy.save(writer.tensors, {_HEADER_KEY: text})
     with atomic_write(path) as file:
         file.write(contents)
     if writer.left_out:
         warnings.warn(
-            f"A model file holds no Python code, so it was saved without {', '.join(writer.left_out)}. "
+            f"A model file holds no Python code, so it was saved without {', '.join(sorted(writer.left_out))}. "
             "Predictions are unchanged; set these again before training the loaded model further.",
             stacklevel=2,
         )

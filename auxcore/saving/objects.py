@@ -29,7 +29,7 @@ from auxcore.training import Trainer
 # By name, so that a file with a bare network loads without importing scikit-learn.
 ESTIMATORS = ("AuxMLPClassifier", "AuxMLPRegressor", "DenoisingAutoencoder", "SemanticHasher")
 MODELS = ("Network", "Trainer", *ESTIMATORS)
-_DATACLASSES: dict[str, type] = {cls.__name__: cls for cls in (Recipe, Loss, SGD, Adam, Adadelta)}
+_DATACLASSES: dict[str, Any] = {cls.__name__: cls for cls in (Recipe, Loss, SGD, Adam, Adadelta)}
 _WITH_STATE: dict[str, Any] = {cls.__name__: cls for cls in (TableEncoder, TargetScaler)}
 _OUTPUT_CONFIG = "_sklearn_output_config"  # where set_output keeps its choice
 
@@ -53,9 +53,9 @@ class ObjectWriter(ValueWriter):
 
     def __init__(self, optimizer_state: bool) -> None:
         super().__init__()
-        self.left_out: list[str] = []
+        self.left_out: set[str] = set()
         self._optimizer_state = optimizer_state
-        self._networks: list[Network] = []
+        self._network_paths: dict[Network, str] = {}
 
     def write(self, value: Any, path: str) -> Any:
         kind = type(value).__name__
@@ -73,7 +73,7 @@ class ObjectWriter(ValueWriter):
         if isinstance(value, np.random.RandomState):
             return self._plain(kind, {"state": value.get_state(legacy=False)}, path)
         if _DATACLASSES.get(kind) is type(value):
-            fields = _attributes(value, *(field.name for field in dataclasses.fields(value)))
+            fields = _attributes(value, *(field.name for field in dataclasses.fields(_DATACLASSES[kind])))
             return {"type": kind, "fields": self._settings(fields, path)}
         if _WITH_STATE.get(kind) is type(value):
             settings, arrays = value.state()
@@ -82,8 +82,8 @@ class ObjectWriter(ValueWriter):
             fitted = _attributes(value, *sorted(filter(_is_fitted_name, vars(value))))
             return {
                 "type": kind,
-                "parameters": self._settings(value.get_params(deep=False), path),
                 "fields": self.write_fields(fitted, path),
+                "parameters": self._settings(value.get_params(deep=False), path),
                 "output": getattr(value, _OUTPUT_CONFIG, None),
             }
         return super().write(value, path)
@@ -97,18 +97,18 @@ class ObjectWriter(ValueWriter):
             try:
                 nodes[name] = self.write(value, child(path, name))
             except UnstorableError:
-                if name not in self.left_out:
-                    self.left_out.append(name)
+                self.left_out.add(name)
         return nodes
 
     def _network(self, network: Network, path: str) -> Node:
         """An estimator and its trainer share one network, which is written once."""
-        if network in self._networks:
-            return {"type": "same_network", "number": self._networks.index(network)}
-        self._networks.append(network)
+        if network in self._network_paths:
+            return {"type": "same_network", "id": self._network_paths[network]}
+        self._network_paths[network] = path
         names = ("n_inputs", "layers", "input_noise", "seed", "transform", "n_threads", "samples_drawn", "noise_levels")
         weights, biases = zip(*network.get_weights(), strict=True)
-        return self._plain("Network", _attributes(network, *names) | {"weights": [*weights], "biases": [*biases]}, path)
+        fields = _attributes(network, *names) | {"weights": list(weights), "biases": list(biases)}
+        return self._plain("Network", fields, path) | {"id": path}
 
     def _trainer(self, trainer: Trainer, path: str) -> Node:
         names = ("network", "optimizer", "loss", "batch_size", "max_norm", "average_weights", "marginalize")
@@ -120,12 +120,12 @@ class ObjectWriter(ValueWriter):
 class ObjectReader(ValueReader):
     def __init__(self, tensors: Tensors) -> None:
         super().__init__(tensors)
-        self._networks: list[Network] = []
+        self._networks: dict[str, Network] = {}
         self._trained: list[Network] = []
 
     def _read_typed(self, kind: str, node: Node) -> Any:
         if kind == "same_network":
-            return self._networks[node["number"]]
+            return self._networks[node["id"]]
         if "fields" not in node:
             return super()._read_typed(kind, node)
         fields = self.read_fields(node["fields"])
@@ -137,7 +137,7 @@ class ObjectReader(ValueReader):
             return _built(_DATACLASSES[kind], fields)
         match kind:
             case "Network":
-                return self._network(fields)
+                return self._networks.setdefault(node["id"], self._network(fields))
             case "Trainer":
                 return self._trainer(fields, node["state"])
             case "AuxiliaryNeuron":
@@ -167,7 +167,6 @@ class ObjectReader(ValueReader):
             raise ValueError("the state of a network's noise is invalid")
         network: Network = _built(Network, fields | {"weights": list(zip(weights, biases, strict=True))})
         network.samples_drawn, network.noise_levels[:, : levels.shape[1]] = samples_drawn, levels
-        self._networks.append(network)
         return network
 
     def _trainer(self, fields: dict[str, Any], state: Node | None) -> Trainer:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 Tensors = dict[str, NDArray[Any]]
 Node = dict[str, Any]
+_SHORT_LIST = 16  # longer curves go into tensors, since the header has a limit
 _NUMBER_KINDS = "biuf"
 _PACKED_KINDS = "USMm"  # text and times, which safetensors has no type for
 
@@ -41,6 +42,8 @@ class ValueWriter:
             return {"type": "float", "value": str(value)}
         if value is None or isinstance(value, bool | int | float | str):
             return value
+        if isinstance(value, list) and len(value) > _SHORT_LIST and all(type(item) is float for item in value):
+            return {"type": "list", "array": self._write_array(np.array(value), path)}
         if isinstance(value, list | tuple | range | set | frozenset):
             ordered = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
             items = [self.write(item, child(path, index)) for index, item in enumerate(ordered)]
@@ -89,6 +92,8 @@ class ValueReader:
                 return tuple(self.read(node["items"]))
             case "dict":
                 return dict(self.read(node["items"]))
+            case "list":
+                return self.read(node["array"]).ravel().tolist()
             case "scalar":
                 return self.read(node["array"])[()]
             case "tensor":
