@@ -1,0 +1,202 @@
+/* Drives every kernel table that this CPU runs, with each tile, against the double reference. It needs no Python, so
+ * it also runs under sanitizers and emulators: see check.sh. Work is cut into ranges as a team of threads would cut it. */
+#include "reference.h"
+
+#define TOLERANCE 3e-5
+
+/* What the reference makes of a problem. `result` is the gradient, or the change in the weights after all steps. */
+typedef struct {
+  double *prediction, *variance, *samples[2];
+  double losses[STEPS], *result[MAX_LAYERS], *average[MAX_LAYERS];
+} answers;
+
+static int size_of(const aux_layer *layer) { return (layer->inputs + 1) * layer->units; }
+static int rows_at(const problem *p, int step) { return step + 1 < STEPS ? p->rows : p->short_rows; }
+
+static aux_draw draw_at(const problem *p, int step, bool random, bool sampling) {
+  aux_draw draw = p->draw;
+  draw.step += (uint64_t)step, draw.random = random, draw.sampling = sampling;
+  return draw;
+}
+
+static double *minus(double *values, const double *start, int count) {
+  EACH(i, count) values[i] -= start[i];
+  return values;
+}
+
+static answers solve(const problem *p) {
+  answers a = {0};
+  int n = p->model.n_layers;
+  aux_draw draw = draw_at(p, 0, false, false);
+  trace mean = reference_forward(p, p->weights, &draw, p->rows);
+  a.prediction = mean.values[n], a.variance = n > 1 ? reference_variance(p, &mean, p->rows) : NULL;
+  EACH(s, 2) draw = draw_at(p, s, true, true), a.samples[s] = reference_forward(p, p->weights, &draw, p->rows).values[n];
+
+  double *weights[MAX_LAYERS], *state[MAX_LAYERS];
+  EACH(l, n) {
+    int size = size_of(&p->layers[l]);
+    weights[l] = memcpy(NEW(double, size), p->weights[l], (size_t)size * sizeof(double));
+    state[l] = NEW(double, 2 * size), a.average[l] = NEW(double, size);
+  }
+  bool moves = p->update.kind != AUX_STORE_GRADIENT;
+  EACH(step, STEPS) {
+    draw = draw_at(p, step, true, false);
+    a.losses[step] = reference_gradient(p, weights, &draw, rows_at(p, step), a.result);
+    EACH(l, moves ? n : 0) reference_update(p, l, a.result[l], weights[l], state[l], a.average[l]);
+  }
+  EACH(l, moves ? n : 0) a.result[l] = minus(weights[l], p->weights[l], size_of(&p->layers[l]));
+  return a;
+}
+
+static void run_in_chunks(aux_request request, const problem *p) {
+  int chunk = aux_min(p->rows, aux_chunk_rows(&request));
+  char *workspace = take_dirty(aux_run_size(&request, chunk) + 1);
+  for (int row = 0; row < p->rows; row += chunk) {
+    aux_selection selection = {p->selection.index, row};
+    expect("status", aux_run(&request, selection, aux_min(chunk, p->rows - row), workspace + 1) == AUX_OK);
+    int done = aux_min(chunk, p->rows - row) * p->loss.outputs;
+    request.out += done;
+    if (request.variance) request.variance += done;
+  }
+}
+
+static void expect_floats(const char *what, float *actual, const double *expected, int count) {
+  expect_close(what, from_block((aux_block){actual, 0}, 1, count), expected, count, TOLERANCE);
+}
+
+static void check_prediction(const problem *p, const answers *a, const aux_kernels *kernels, aux_tiles tiles) {
+  int cells = p->rows * p->loss.outputs;
+  aux_request request = {.kernels = kernels, .model = &p->model, .tiles = tiles, .input = p->input, .samples = 1,
+                         .draw = draw_at(p, 0, false, false), .out = NEW(float, cells),
+                         .variance = a->variance ? NEW(float, cells) : NULL, .sample_stride = cells};
+  run_in_chunks(request, p);
+  expect_floats("prediction", request.out, a->prediction, cells);
+  if (a->variance) expect_floats("variance", request.variance, a->variance, cells);
+  request.samples = 2, request.draw = draw_at(p, 0, true, true), request.out = NEW(float, 2 * cells), request.variance = NULL;
+  run_in_chunks(request, p);
+  EACH(s, 2) expect_floats("sample", request.out + s * cells, a->samples[s], cells);
+}
+
+/* One of two ranges, cut at a multiple of `grain`. With no grain the first range is everything. */
+static aux_span half(int count, int grain, int which) {
+  int cut = grain ? aux_min(count, (count / 2 + grain - 1) / grain * grain) : count;
+  return which ? (aux_span){cut, count} : (aux_span){0, cut};
+}
+
+/* Buffers are sized for a full batch, as in an epoch. */
+typedef struct {
+  aux_layer layers[MAX_LAYERS];
+  aux_forward forward[MAX_LAYERS];
+  aux_backward backward[MAX_LAYERS];
+  float *average[MAX_LAYERS], *forward_scratch, *backward_scratch, *loss_scratch;
+} workspace;
+
+static workspace *prepare(const problem *p, aux_tiles tiles) {
+  workspace *w = NEW(workspace, 1);
+  aux_batch input = aux_input_batch(&p->model, &p->input, true, p->rows, NEW(float, aux_input_size(&p->model, &p->input, true, p->rows)));
+  int widest = input.dense.data ? p->layers[0].inputs : 0;
+  EACH(l, p->model.n_layers) {
+    int m = p->layers[l].inputs, n = p->layers[l].units, size = (m + 1) * aux_padded(n);
+    bool last = l + 1 == p->model.n_layers;
+    float *weights = to_panels(p->weights[l], m, n);
+    aux_block output = {NEW(float, p->rows * aux_stride(n)), aux_stride(n)}, delta = {NEW(float, p->rows * aux_stride(n)), aux_stride(n)};
+    w->layers[l] = p->layers[l], w->layers[l].weights = weights, w->average[l] = NEW(float, size);
+    w->forward[l] = (aux_forward){.layer = &w->layers[l], .position = l + 1, .tiles = tiles, .input = input, .output = output,
+                                  .slope = delta, .raw = last && p->loss.kind >= AUX_SOFTMAX_ENTROPY};
+    w->backward[l] = (aux_backward){.inputs = m, .units = n, .tiles = tiles, .weights = weights, .update = &p->update,
+                                    .state = NEW(float, size * aux_state_slots(p->update.kind)), .input = input, .delta = delta,
+                                    .idle = NEW(int32_t, (m + 1) * ((n + AUX_PANEL - 1) / AUX_PANEL)), .row_weight = p->row_weight,
+                                    .variance_ratio = last && p->marginalize ? p->model.variance_ratio : NULL};
+    if (l) w->backward[l].input_delta = w->backward[l - 1].delta;
+    input = (aux_batch){.dense = output}, widest = aux_max(widest, n);
+  }
+  w->forward_scratch = take_dirty(aux_forward_scratch(p->rows, widest) * sizeof(float));
+  w->backward_scratch = take_dirty(aux_backward_scratch(p->rows) * sizeof(float));
+  w->loss_scratch = take_dirty((size_t)aux_padded(p->loss.outputs) * sizeof(float));
+  return w;
+}
+
+/* Returns the loss. The last step is not cut into ranges. */
+static double train_step(const problem *p, workspace *w, const aux_kernels *k, int step) {
+  int n = p->model.n_layers, rows = rows_at(p, step), cut = step + 1 < STEPS, hidden = p->layers[n - 1].inputs;
+  aux_draw draw = draw_at(p, step, true, false);
+  double *row_loss = NEW(double, rows), *variance_loss = NEW(double, hidden), loss = 0;
+  EACH(part, 2) {
+    aux_span some = half(rows, cut, part);
+    expect("finite input", k->gather(&p->model, &p->input, p->selection, some, &w->forward[0].input));
+    k->corrupt_input(&p->model.input_noise, p->layers[0].inputs, &draw, some, &w->forward[0].input);
+    EACH(l, n) {
+      w->forward[l].draw = &draw;
+      EACH(side, 2) k->forward(&w->forward[l], some, half(p->layers[l].units, cut * AUX_PANEL, side), w->forward_scratch);
+    }
+    k->loss(&p->loss, p->selection, some, w->forward[n - 1].output, p->row_weight, w->forward[n - 1].slope, row_loss, w->loss_scratch);
+  }
+  for (int l = n - 1; l >= 0; l--) {
+    aux_backward *pass = &w->backward[l];
+    pass->rows = rows, pass->variance_loss = variance_loss;
+    EACH(side, 2) {
+      EACH(part, 2)
+        k->backward(pass, half(pass->inputs, cut * AUX_PAD, part), half(pass->units, l ? 0 : cut * AUX_PANEL, side), w->backward_scratch);
+      k->update_bias(pass, half(pass->units, cut * AUX_PANEL, side));
+    }
+    EACH(side, p->update.kind == AUX_STORE_GRADIENT ? 0 : 2)
+      k->finish_weights(pass->weights, w->average[l], pass->inputs, pass->units, half(pass->units, cut * AUX_PANEL, side), p->max_norm, 0.5f);
+  }
+  EACH(row, rows) loss += row_loss[row];
+  EACH(i, hidden) loss += variance_loss[i] / rows;
+  return loss;
+}
+
+static void check_training(const problem *p, const answers *a, const aux_kernels *kernels, aux_tiles tiles) {
+  workspace *w = prepare(p, tiles);
+  double losses[STEPS];
+  EACH(step, STEPS) losses[step] = train_step(p, w, kernels, step);
+  expect_close("loss", losses, a->losses, STEPS, TOLERANCE);
+  EACH(l, p->model.n_layers) {
+    int m = p->layers[l].inputs, n = p->layers[l].units, size = size_of(&p->layers[l]);
+    if (p->update.kind == AUX_STORE_GRADIENT) {
+      expect_close("gradient", from_panels(w->backward[l].state, m, n), a->result[l], size, TOLERANCE);
+      continue;
+    }
+    expect_close("change", minus(from_panels(w->backward[l].weights, m, n), p->weights[l], size), a->result[l], size, 10 * TOLERANCE);
+    expect_close("average", from_panels(w->average[l], m, n), a->average[l], size, TOLERANCE);
+  }
+}
+
+static void check_philox(const aux_kernels *kernels) {
+  uint32_t counter[4] = {0x243f6a88, 0x85a308d3, 0x13198a2e, 0x03707344};
+  kernels->philox(counter, 0x299f31d0a4093822);
+  snprintf(context, sizeof context, "%s", kernels->name);
+  expect("Philox's known answer", !memcmp(counter, (uint32_t[]){0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1}, sizeof counter));
+}
+
+static void check_denormals(void) {
+  volatile float tiny = 0x1p-126f, flushed, kept;
+  uint64_t mode = aux_flush_denormals();
+  flushed = tiny * 0.5f;
+  aux_restore_denormals(mode);
+  kept = tiny * 0.5f;
+  expect("the floating-point mode is restored", kept > 0);
+  if (aux_kernels_at(1)) expect("denormals are flushed", flushed == 0);
+}
+
+int main(int argc, char **argv) {
+  int problems = argc > 1 ? atoi(argv[1]) : 100;
+  check_denormals();
+  for (int rank = 0; aux_kernels_at(rank); rank++) check_philox(aux_kernels_at(rank)), printf("%s\n", aux_kernels_at(rank)->name);
+  EACH(seed, problems) {
+    problem *p = random_problem(seed);
+    answers a = solve(p);
+    int kept = taken_count;
+    for (int rank = 0; aux_kernels_at(rank); rank++)
+      for (aux_tiles tiles = AUX_TILES_AUTO; tiles <= AUX_TILES_SPARSE; tiles++) {
+        snprintf(context, sizeof context, "problem %d, %s, tiles %d", seed, aux_kernels_at(rank)->name, tiles);
+        check_prediction(p, &a, aux_kernels_at(rank), tiles);
+        check_training(p, &a, aux_kernels_at(rank), tiles);
+        release_down_to(kept);
+      }
+    release_down_to(0);
+  }
+  printf("%ld of %ld comparisons failed\n", failures, comparisons);
+  return failures > 0;
+}
