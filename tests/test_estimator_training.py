@@ -104,6 +104,10 @@ def test_a_scorer_gets_a_stratified_share_of_the_users_own_rows(table):
     assert len(predictions) == 59
 
 
+def test_the_log_loss_needs_no_validation_row_of_a_rare_class():
+    assert classifier(scoring="neg_log_loss", early_stopping=True).fit(X, [*LABELS[:-1], 2]).best_epoch_ > 1
+
+
 def test_validation_rows_do_not_shape_the_scaling():
     model = regressor().fit(X, VALUES, X_val=X + 100, y_val=VALUES + 100)
     assert model.loss_curve_ == regressor().fit(X, VALUES).loss_curve_

@@ -252,7 +252,7 @@ class NetworkEstimator(FittedNetwork):
             "batch_size": recipe.batch_size,
             "max_norm": recipe.max_norm,
             "average_weights": recipe.average_weights,
-            "marginalize": getattr(self, "marginalize", False),
+            "marginalize": arguments.check_flag("marginalize", getattr(self, "marginalize", False)),
         }
 
     def _continue(self, partial: bool) -> None:

@@ -116,6 +116,14 @@ class AuxMLPClassifier(ClassificationUncertainty, ClassifierMixin, SupervisedEst
     def _examples(self, X: Matrix, y: Any, sample_weight: Any, rows: Rows | None) -> Examples:
         return Examples(X, y, sample_weight, rows=rows)
 
+    def _metric(self, scoring: Any) -> Any:
+        if scoring != "neg_log_loss":
+            return super()._metric(scoring)
+        from sklearn.metrics import log_loss
+
+        # scikit-learn's own scorer fails where a rare class has no validation row.
+        return lambda model, X, y, **weights: -log_loss(y, model.predict_proba(X), labels=model.classes_, **weights)
+
     def _own_scorer(self, examples: Examples) -> Scorer | None:
         if self.multilabel_:
             return None  # Rows with every label right are too few to guide the early epochs.

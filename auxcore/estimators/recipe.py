@@ -52,7 +52,8 @@ class Recipe:
         return replace(self.optimizer, learning_rate=rate, weight_decay=self.weight_decay)
 
     def hidden_layers(self, rescale: bool) -> list[Layer]:
-        sizes = list(self.hidden_layer_sizes) if np.iterable(self.hidden_layer_sizes) else [self.hidden_layer_sizes]
+        given = self.hidden_layer_sizes
+        sizes = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
         stds, rates = _per_layer("noise_std", self.noise_std, sizes), _per_layer("dropout", self.dropout, sizes)
         return [
             Layer(whole_number("Each of hidden_layer_sizes", units), self.activation, noise_stack(std, rate, rescale))

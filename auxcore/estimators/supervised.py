@@ -29,13 +29,23 @@ class SupervisedEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Net
         """What `score` would give, without its checks in every epoch. None where the loss is the better guide."""
         raise NotImplementedError
 
+    def _metric(self, scoring: Any) -> Any:
+        from sklearn.metrics import check_scoring, get_scorer_names  # slow to import, and seldom needed
+
+        if not callable(scoring) and scoring not in get_scorer_names():
+            raise ValueError(
+                'scoring must be None, "loss", one of sklearn.metrics.get_scorer_names() or a function of '
+                f"(estimator, X, y), not {scoring!r}."
+            )
+        return check_scoring(scoring=scoring)
+
     def _scorer(self, examples: Examples, X: Any, y: Any) -> Scorer:
         scoring = self.recipe_.scoring
         if scoring is None:
             return self._own_scorer(examples) or super()._scorer(examples, X, y)
         if scoring == "loss":
             return super()._scorer(examples, X, y)
-        scorer = _metric(scoring)
+        scorer = self._metric(scoring)
         X, y = take_rows(X, examples.rows), take_rows(y, examples.rows)
         weights = {}
         if examples.sample_weight is not None:
@@ -75,7 +85,7 @@ class SupervisedEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Net
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ValueError("Give X_val and y_val together, and sample_weight_val only with them.")
         if self.scoring not in ("auto", "loss", None):
-            _metric(self.scoring)
+            self._metric(self.scoring)
         y_val = None if y_val is None else self._as_targets(y_val)
         return self._fit(X, self._as_targets(y), sample_weight, X_val, y_val, sample_weight_val=sample_weight_val)
 
@@ -105,14 +115,3 @@ class SupervisedEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Net
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
-
-
-def _metric(scoring: Any) -> Any:
-    from sklearn.metrics import check_scoring, get_scorer_names  # slow to import, and seldom needed
-
-    if not callable(scoring) and scoring not in get_scorer_names():
-        raise ValueError(
-            'scoring must be None, "loss", one of sklearn.metrics.get_scorer_names() or a function of '
-            f"(estimator, X, y), not {scoring!r}."
-        )
-    return check_scoring(scoring=scoring)
