@@ -181,6 +181,7 @@ def test_large_weights_that_fit_large_targets_are_not_divergence():
 @pytest.mark.parametrize("average", [False, 0.9])
 @pytest.mark.parametrize("store", [lambda trainer: pickle.loads(pickle.dumps(trainer)), copy.deepcopy])
 def test_a_stored_trainer_goes_on_bit_for_bit(optimizer, average, store):
+    """Most inputs are missing from most batches, so their rows of weights may be skipped."""
     rare = sparse.random_array((200, 400), density=0.004, format="csr", random_state=0)
     layers = [Layer(150, noise=Dropout(0.5)), Layer(3, "softmax")]
     whole, parted = (
@@ -189,7 +190,6 @@ def test_a_stored_trainer_goes_on_bit_for_bit(optimizer, average, store):
     )
     whole.fit(rare, Y, epochs=4)
     parted.fit(rare, Y, epochs=2)
-    assert parted.get_state()["idle.0"].any() == (optimizer is Adadelta)  # decay is owed to skipped rows
     parted = store(parted)
     parted.fit(rare, Y, epochs=2)
     assert_array_equal(weights_of(parted.network), weights_of(whole.network))

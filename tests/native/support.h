@@ -4,6 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, bytes)
+#endif
+
 #include "engine.h"
 
 #define EACH(i, n) for (int i = 0; i < (n); i++)
@@ -20,8 +26,13 @@ static void *take(size_t bytes) {
   return taken[taken_count++] = memset(memory, 0, bytes);
 }
 
-/* Memory that a kernel must write before it reads: every float is NaN and every index is -1. */
-static void *take_dirty(size_t bytes) { return memset(take(bytes), 0xFF, bytes); }
+/* Scratch that a kernel must write before it reads: every float is NaN and every index is -1. Kernels cut it into
+ * large parts, so an overrun would leap the sanitizer's own narrow guard. */
+static void *take_dirty(size_t bytes) {
+  char *memory = take(2 * bytes);
+  ASAN_POISON_MEMORY_REGION(memory + bytes, bytes);
+  return memset(memory, 0xFF, bytes);
+}
 
 static void release_down_to(int count) {
   while (taken_count > count) free(taken[--taken_count]);
