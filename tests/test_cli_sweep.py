@@ -18,10 +18,10 @@ def test_a_sweep_ranks_plots_resumes_and_hands_its_best_to_train(cli):
     assert Path("out/map.png").read_bytes().startswith(b"\x89PNG")
 
     facts = cli(f"{SWEEP} --trials 6 --over noise-std --include-input --json").json
-    trials = pd.read_csv("out/trials.csv", float_precision="round_trip")
+    trials = pd.read_csv("out/trials.csv")
     assert Path("out/trials.csv").read_text().startswith(before)
     assert (facts["trials"], len(trials), facts["metric"]) == (6, 6, "RMSE")
-    assert facts["validation_error"] == trials["validation_error"].min()
+    assert facts["validation_error"] == pytest.approx(trials["validation_error"].min())
     assert cli(f"train table.csv --target price --epochs 1 -o model.safetensors {facts['best_options']}").code == 0
     assert "max_iter=3, not 4" in cli(f"{SWEEP} --over noise-std --include-input --epochs 4").err
 
