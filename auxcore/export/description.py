@@ -49,11 +49,21 @@ class Description:
                 "Train with the date as a number, such as seconds since 1970, or without it."
             )
 
+    def refuse_all_but_numbers(self, target: str) -> None:
+        """For targets that only map a matrix of numbers to the network's scaled outputs."""
+        if self.code_depth:
+            raise ValueError(f"{target} cannot carry the whole {self.kind}. Give it the model's network_.")
+        if names := self.dates or [name for at, name in enumerate(self.names or ()) if at in self.levels]:
+            raise ValueError(
+                f"{target} cannot carry the column {names[0]!r}, which does not hold numbers. Give it the model's "
+                "network_, which takes the rows of encoder_.encode(X)."
+            )
+
 
 def describe(model: Any) -> Description:
     if isinstance(model, Network):
         transform = model.transform or ColumnTransform(model.n_inputs)
-        return Description("network", model, transform, _has_large_offsets(transform))
+        return Description("network", model, transform, has_large_offsets(transform))
     if not isinstance(model, auxcore.AuxMLPClassifier | auxcore.AuxMLPRegressor):
         return _describe_autoencoder(model)
     common = _describe_inputs(model)
@@ -81,7 +91,7 @@ def _describe_inputs(estimator: Any) -> Description:
         "network",
         estimator.network_,
         transform,
-        settings["dtype"] == "float64" if columns else _has_large_offsets(transform),
+        settings["dtype"] == "float64" if columns else has_large_offsets(transform),
         names=[column["name"] for column in columns] or None,
         levels={at: column["levels"] for at, column in enumerate(columns) if column["kind"] == "category"},
         dates=[column["name"] for column in columns if column["kind"] == "date"],
@@ -109,7 +119,7 @@ def own_inputs(transform: ColumnTransform) -> tuple[NDArray[np.int32], NDArray[n
     return np.unique(transform.source, return_index=True)
 
 
-def _has_large_offsets(transform: ColumnTransform) -> bool:
+def has_large_offsets(transform: ColumnTransform) -> bool:
     first = own_inputs(transform)[1]
     first = first[(transform.scale[first] != 0) & ~transform.indicator[first]]
     return _float32_blurs(transform.shift[first], 1 / np.abs(transform.scale[first]))
