@@ -75,14 +75,17 @@ def _read_by_inputs(graph: Graph, transform: ColumnTransform, columns: str) -> s
 
 
 def _transformed(graph: Graph, transform: ColumnTransform, columns: str) -> str:
+    """A graph cannot raise an error. So infinity becomes NaN, which no clip or activation hides."""
     if transform.is_identity:
-        return graph.cast(columns, np.float32)
+        y = graph.cast(columns, np.float32)
+        return graph.apply("Add", y, graph.apply("Sub", y, y))
     x = graph.cast(_read_by_inputs(graph, transform, columns), np.float64)
     y = graph.cast(graph.apply("Mul", graph.apply("Sub", x, transform.shift), transform.scale), np.float32)
     y = graph.apply("Min", graph.apply("Max", y, transform.low), transform.high)
     if transform.indicator.any():
         matches = graph.cast(graph.apply("Equal", x, transform.shift), np.float32)
         y = graph.apply("Where", transform.indicator, matches, y)
+    y = graph.apply("Add", y, graph.cast(graph.apply("Sub", x, x), np.float32))
     return graph.apply("Where", graph.apply("Equal", x, x), y, transform.fill)
 
 
