@@ -19,8 +19,9 @@ class Levels:
     """A model takes an unknown level for none of its own. That may hide a misspelling, so the user hears of it."""
 
     def __init__(self, encoder: TableEncoder) -> None:
-        columns = [column for column in encoder.state()[0]["columns"] or () if column.get("levels")]
-        self._known = {column["name"]: column["levels"] + column["pooled"] for column in columns}
+        columns = {column["name"]: column for column in encoder.state()[0]["columns"]}
+        self.empty_in_training = [name for name, column in columns.items() if column.get("was_empty")]
+        self._known = {name: it["levels"] + it["pooled"] for name, it in columns.items() if it.get("levels")}
         self._matchers = {name: Matcher(labels) for name, labels in self._known.items()}
         self._told: set[str] = set()
 

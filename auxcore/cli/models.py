@@ -87,6 +87,8 @@ def refuse_options(model: Model, args: argparse.Namespace, task_of_option: dict[
     for option, task in task_of_option.items():
         if getattr(args, option) and model.task != task:
             raise ValueError(f"--{option} is for {task}, but this model's task is {model.task!r}.")
+    if args.interval and (calibration := model.estimator.uncertainty_) and calibration["scores"] is None:
+        raise ValueError("--interval needs rows that training held out; train again with --early-stopping.")
 
 
 def rows_for(model: Model, args: argparse.Namespace, target: str | None = None) -> Iterator[Data]:
@@ -96,7 +98,9 @@ def rows_for(model: Model, args: argparse.Namespace, target: str | None = None) 
     from auxcore.cli.levels import Levels
     from auxcore.cli.reading import Conventions, stream
 
-    kinds = dict(model.kinds)
+    levels = Levels(model.estimator.encoder_) if model.kinds else None
+    # Training never learned what an empty column holds, so any text will do there.
+    kinds = model.kinds | dict.fromkeys(levels.empty_in_training if levels else (), "category")
     if kinds and target and target == model.target and model.target_kind:
         kinds[target] = model.target_kind
     chunks = stream(
@@ -110,7 +114,6 @@ def rows_for(model: Model, args: argparse.Namespace, target: str | None = None) 
     # A bar would be torn by rows that go to the same terminal.
     is_shown = sys.stderr.isatty() and not (getattr(args, "output", None) == "-" and sys.stdout.isatty())
     told: set[str] = set()
-    levels = Levels(model.estimator.encoder_) if model.kinds else None
     with closing(chunks), tqdm(unit=" rows", unit_scale=True, delay=1, leave=False, disable=not is_shown) as bar:
         for data in chunks:
             for note in data.notes:
@@ -131,6 +134,8 @@ def _check_columns(model: Model, data: Data, path: str) -> None:
         raise ValueError(f"{shown(data.target or '')} is one of the model's inputs, so it cannot be the target.")
     if data.X.shape[1] != model.n_columns:
         raise ValueError(f"{path} has {data.X.shape[1]:,} input column(s), but the model takes {model.n_columns:,}.")
+    if not data.kinds and set(model.kinds.values()) - {"number"}:
+        raise ValueError(f"{path} is a matrix of numbers, but the model takes a table with categories or dates.")
 
 
 def describe_model(model: Model) -> dict[str, Any]:

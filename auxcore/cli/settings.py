@@ -52,8 +52,10 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("model", "What is not given is chosen from the data.")
     for flag, (name, parse, metavar, text) in _SETTINGS.items():
         group.add_argument(flag, dest=name, type=parse, metavar=metavar, help=text)
+    text = "hold out rows to pick the best epoch; intervals and anomaly thresholds come from them too"
+    group.add_argument("--early-stopping", action=argparse.BooleanOptionalAction, help=text)
     group.add_argument("--seed", type=int, default=0, metavar="N", help="fixes weights, order and noise (default: 0)")
-    text = "any other parameter of the estimator, such as early_stopping=true; may be repeated"
+    text = "any other parameter of the estimator, such as loss=huber; may be repeated"
     group.add_argument("--set", type=_assignment, action="append", default=[], metavar="NAME=VALUE", help=text)
 
 
@@ -62,6 +64,8 @@ def build_estimator(task: str, args: argparse.Namespace) -> Any:
     given = [
         (flag, name, getattr(args, name)) for flag, (name, *_) in _SETTINGS.items() if getattr(args, name) is not None
     ]
+    if args.early_stopping is not None:
+        estimator.set_params(early_stopping=args.early_stopping)
     known = estimator.get_params()
     for flag, name, value in [*given, *((f"--set {name}", name, value) for name, value in args.set)]:
         if name not in known:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import reduce
-from itertools import islice
+from itertools import groupby, islice
 from typing import Protocol
 
 import pyarrow as pa
@@ -63,6 +63,12 @@ class Delimited:
     def place(self, row: int) -> str:
         rows = records(self._path, self._layout.separator, self._layout.lines_above)
         return f"line {next(islice(rows, row, None)).line}"
+
+    def has_blank_lines(self) -> bool:
+        """Whether any stands above a row of data."""
+        with open(self._path, encoding="utf-8-sig") as file:
+            runs = groupby(islice(file, self._layout.lines_above, None), str.isspace)
+            return True in [is_blank for is_blank, _ in islice(runs, 3)][:-1]
 
     def _regular_batches(self) -> Iterator[pa.RecordBatch]:
         reading = csv.ReadOptions(

@@ -43,6 +43,8 @@ def _read(source: Source, request: Request) -> Iterator[Data]:
     if first is None:
         raise ValueError(NO_ROWS)
     notes: list[str] = []
+    if isinstance(source, Delimited) and source.width == 1 and source.has_blank_lines():
+        notes.append("Blank lines are skipped. In a table of one column, write a missing value as NA.")
     declared = {_find(name, list(positions)) for name in request.categories}
     ignored = {_find(name, list(positions)) for name in request.ignored}
     if target in ignored:
