@@ -224,7 +224,8 @@ def test_several_targets(cli, task):
 
 
 def test_settings_reach_the_estimator_and_the_curve_is_drawn(cli, table):
-    settings = "--hidden 4,3 --dropout 0.1,0.2 --epochs 2 --seed 5 --no-early-stopping --set rescale=false --set schedule=cosine"
+    settings = "--hidden 4,3 --dropout 0.1,0.2 --epochs 2 --seed 5 --no-early-stopping"
+    settings += " --set rescale=false --set schedule=cosine"
     assert cli(f"train table.csv --target kind -o m --plot curve.png {settings}").code == 0
     model = auxcore.load("m")
     assert (model.dropout, model.random_state, model.early_stopping, model.schedule) == ((0.1, 0.2), 5, False, "cosine")
