@@ -37,7 +37,8 @@ class BuildWithOpenMP(build_ext):
             for compile_flags, link_flags in openmp_candidates():
                 try:
                     objects = self.compiler.compile([str(probe)], folder, extra_postargs=compile_flags)
-                    self.compiler.link_executable(objects, "probe", folder, extra_postargs=link_flags)
+                    # Linked as the extensions are, since an executable would not get LDFLAGS.
+                    self.compiler.link_shared_object(objects, "probe.so", folder, extra_postargs=link_flags)
                 except (CompileError, LinkError):
                     continue
                 return compile_flags, link_flags
