@@ -107,7 +107,7 @@ class AuxMLPClassifier(ClassificationUncertainty, ClassifierMixin, SupervisedEst
 
     def _layers(self, recipe: Recipe) -> list[Layer]:
         output = Layer(len(self.classes_), "sigmoid" if self.multilabel_ else "softmax")
-        return [*recipe.hidden_layers(self.rescale), output]
+        return [*self._hidden_layers(recipe), output]
 
     def _loss(self, recipe: Recipe) -> Loss:
         name = "binary_cross_entropy" if self.multilabel_ else "softmax_cross_entropy"

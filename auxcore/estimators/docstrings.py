@@ -60,7 +60,10 @@ verbose : bool
 _SUPERVISED_PARAMETERS = """\
 scoring : "loss", scorer name, function, None or "auto"
     What picks the best epoch, higher being better: minus the loss, a scikit-learn scorer, or a function of
-    (estimator, X, y). None is accuracy, or R² for the squared error, and otherwise minus the loss."""
+    (estimator, X, y). None is accuracy, or R² for the squared error, and otherwise minus the loss.
+pretrained : tuple, optional
+    An autoencoder's ``pretrained_encoder()``, which supplies the input scaling and the first hidden layers.
+    ``hidden_layer_sizes`` is then those layers alone, or begins with their sizes."""
 
 _ATTRIBUTES = """\
 network_ : Network

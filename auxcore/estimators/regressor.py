@@ -98,7 +98,7 @@ class AuxMLPRegressor(RegressionUncertainty, RegressorMixin, SupervisedEstimator
 
     def _layers(self, recipe: Recipe) -> list[Layer]:
         output = Layer(len(self.target_scaler_.scale), "exp" if self.loss == "poisson" else "identity")
-        return [*recipe.hidden_layers(self.rescale), output]
+        return [*self._hidden_layers(recipe), output]
 
     def _loss(self, recipe: Recipe) -> Loss:
         quantile = number("quantile", self.quantile, below=1, above_low=True)

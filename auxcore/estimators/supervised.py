@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,20 +10,47 @@ from numpy.typing import NDArray
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
-from auxcore.estimators.arguments import as_targets, take_rows
+from auxcore.estimators.arguments import Rows, as_targets, take_rows
 from auxcore.estimators.base import NetworkEstimator
 from auxcore.estimators.monitor import Scorer
 from auxcore.estimators.recipe import Recipe
 from auxcore.estimators.tuned import tuned_recipe
 from auxcore.examples import Examples
+from auxcore.layers import Layer
+from auxcore.network import Network
+from auxcore.tables import TableEncoder
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class SupervisedEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NetworkEstimator):
     scoring: Any = "auto"
+    pretrained: tuple[TableEncoder, Network] | None = None
 
     def _tuned_recipe(self, X: Any, y: Any) -> Recipe:
         return tuned_recipe(X, y, self)
+
+    def _start(self, X: Any, y: Any, sample_weight: Any, rows: Rows, seed: int, partial: bool) -> None:
+        if self.pretrained is None:
+            return super()._start(X, y, sample_weight, rows, seed, partial)
+        if not isinstance(self.pretrained, tuple) or [*map(type, self.pretrained)] != [TableEncoder, Network]:
+            raise ValueError("pretrained must be what a fitted autoencoder's pretrained_encoder() returns.")
+        network = self.pretrained[1]
+        self.solver_recipe_ = replace(self.solver_recipe_, hidden_layer_sizes=tuple(network.widths[1:]))
+        self.recipe_ = self.solver_recipe_.overridden_by(self.__dict__)
+        super()._start(X, y, sample_weight, rows, seed, partial)
+        self.network_.set_weights(network.get_weights() + self.network_.get_weights()[len(network.layers) :])
+
+    def _fit_encoder(self, X: Any, rows: Rows, recipe: Recipe, partial: bool) -> TableEncoder:
+        return super()._fit_encoder(X, rows, recipe, partial) if self.pretrained is None else self.pretrained[0]
+
+    def _hidden_layers(self, recipe: Recipe) -> list[Layer]:
+        """Pretrained layers keep their activations, and take this estimator's noise."""
+        layers = recipe.hidden_layers(self.rescale)
+        given = () if self.pretrained is None else self.pretrained[1].layers
+        if [layer.units for layer in layers[: len(given)]] != (sizes := [layer.units for layer in given]):
+            raise ValueError(f"hidden_layer_sizes must begin with the sizes of the pretrained layers, {sizes}.")
+        kept = [Layer(old.units, old.activation, new.noise) for old, new in zip(given, layers, strict=False)]
+        return kept + layers[len(given) :]
 
     def _own_scorer(self, examples: Examples) -> Scorer | None:
         """What `score` would give, without its checks in every epoch. None where the loss is the better guide."""
