@@ -22,7 +22,8 @@ import auxcore
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-setup(ext_modules=cythonize(Extension("user_module", ["user_module.pyx"], include_dirs=[auxcore.get_include()])))
+extension = Extension("user_module", ["user_module.pyx"], include_dirs=[auxcore.get_include()])
+setup(ext_modules=cythonize(extension, include_path=[auxcore.__path__[0] + "/.."]))
 """
 
 

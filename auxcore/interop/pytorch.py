@@ -40,8 +40,8 @@ class _Draft:
 def from_torch(module: Any) -> Network:
     """A Network that predicts as the Sequential does in eval mode, and samples its dropout.
 
-    It takes Linear, each followed by BatchNorm1d, an activation (ReLU, Sigmoid, Tanh, SiLU; at the end also Softmax) and
-    Dropout, all optional; also Identity, Flatten and nested Sequentials. Any other module is refused by name.
+    It takes Linear, each followed by BatchNorm1d, an activation (ReLU, Sigmoid, Tanh, SiLU; at the end also Softmax)
+    and Dropout, all optional; also Identity, Flatten and nested Sequentials. Any other module is refused by name.
     """
     nn = _torch().nn
     activations = {getattr(nn, name): ours for ours, name in _MODULE_OF.items()} | {nn.Softmax: "softmax"}
@@ -102,8 +102,8 @@ def _fold_batch_norm(draft: _Draft, norm: Any, place: str) -> None:
 def to_torch(model: Any) -> Any:
     """A Sequential in eval mode that predicts as a Network or a regressor does, or gives a classifier's probabilities.
 
-    The scaling of inputs and targets, where there is one, becomes a first and a last module. Dropout with one rate for a
-    layer becomes nn.Dropout; other noise is left out with a warning, since it affects training and sampling only.
+    The scaling of inputs and targets, where there is one, becomes a first and a last module. Dropout with one rate for
+    a layer becomes nn.Dropout; other noise is left out with a warning, since it affects training and sampling only.
     """
     description = describe(model)
     description.refuse_all_but_numbers("to_torch")
