@@ -110,7 +110,8 @@ def to_torch(model: Any) -> Any:
     torch, network = _torch(), description.network
     from auxcore.interop.torch_modules import Exp, InputScaling, OutputScaling
 
-    nn, modules = torch.nn, [] if description.transform.is_identity else [InputScaling(description.transform)]
+    nn = torch.nn
+    modules: list[Any] = [] if description.transform.is_identity else [InputScaling(description.transform)]
     others = {"softmax": [nn.Softmax(dim=-1)], "exp": [Exp()], "identity": []}
     for number, (layer, noise) in enumerate(zip(plain_layers(network), network.noise_stacks, strict=False), 1):
         if layer.kicks:
