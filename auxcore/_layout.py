@@ -65,10 +65,3 @@ class Layout:
                 raise ValueError(f"The weights of layer {layer} contain NaN or infinity.")
         for layer, units, panel in self.panels(flat, slot):
             panel[:-1], panel[-1] = arrays[layer][0][:, units], arrays[layer][1][units]
-
-    def row_counters(self) -> tuple[NDArray[np.int32], list[NDArray[np.int32]]]:
-        """A zero for each row of each panel: the flat array, and its views by layer as (panels, inputs + 1)."""
-        shapes = [(-(-units // PANEL), inputs + 1) for inputs, units in self.shapes]
-        ends = np.cumsum([panels * rows for panels, rows in shapes])
-        flat = aligned_zeros(int(ends[-1]), np.int32)
-        return flat, [part.reshape(shape) for part, shape in zip(np.split(flat, ends[:-1]), shapes, strict=True)]

@@ -261,10 +261,10 @@ class Network:
         """The mean loss of one batch, or of `Examples`, with the noise of training step ``step``, and its gradient."""
         examples = as_examples(X, y, sample_weight)
         batch = examples.check(self._model, loss_for(self.layers[-1].activation, loss, marginalize), marginalize)
-        gradient, (idle, _) = self._layout.zeros(), self._layout.row_counters()
+        gradient = self._layout.zeros()
         runner = EpochRunner(
             self._model, batch.X, batch.targets, batch.sample_weight, len(batch.rows), self.seed,
-            whole_number("step", step, 0), STORE_GRADIENT, gradient, idle, marginalize,
+            whole_number("step", step, 0), STORE_GRADIENT, gradient, marginalize,
         )  # fmt: skip
         value = runner.run(batch.rows, np.ones(1), self.noise_levels.reshape(1, -1), self._n_threads)
         if not (np.isfinite(value) and np.isfinite(gradient).all()):

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from auxcore._checkpoint import Checkpoint, DivergenceError
 from auxcore._checks import number, one_of, whole_number
-from auxcore._core.epoch import EpochRunner
+from auxcore._core.epoch import EpochRunner, shuffled
 from auxcore._core.model import Model
 from auxcore.examples import CheckedExamples, Examples, as_examples
 from auxcore.losses import Loss, loss_for
@@ -94,7 +94,6 @@ class Trainer:
 
     def _reset_state(self) -> None:
         self._state, self._state_kind = self.network._layout.zeros(self.optimizer.slots), type(self.optimizer)
-        self._idle, self._idle_by_layer = self.network._layout.row_counters()
 
     def _follow_network(self) -> None:
         """With averaging, the weights that the steps move are ours; they start from whatever the network was given."""
@@ -188,7 +187,6 @@ class Trainer:
             self.steps_taken,
             self.optimizer.update(),
             self._state,
-            self._idle,
             self.marginalize,
             self.max_norm or 0.0,
             self.network._parameters if self.average_weights else None,
@@ -205,7 +203,7 @@ class Trainer:
     ) -> float:
         network, order = self.network, examples.rows
         if shuffle:
-            order = np.random.default_rng([network.seed, self.epochs_run + 1]).permutation(order)
+            order = shuffled(order, network.seed, self.epochs_run)
         steps = -(-len(order) // self.batch_size)
         progress = span[0] + (span[1] - span[0]) / steps * np.arange(steps, dtype=np.float64)
         rates = self.optimizer.learning_rate * factors(schedule, progress)
@@ -266,7 +264,7 @@ class Trainer:
         for name, (flat, slot) in self._stored_arrays().items():
             for layer, (weights, bias) in enumerate(layout.unpack(flat, slot)):
                 arrays |= {f"{name}.{layer}.weights": weights, f"{name}.{layer}.bias": bias}
-        return arrays | {f"idle.{layer}": idle[0].copy() for layer, idle in enumerate(self._idle_by_layer)}
+        return arrays
 
     def set_state(self, arrays: dict[str, NDArray[Any]]) -> None:
         self._follow_network()
@@ -274,8 +272,6 @@ class Trainer:
         for name, (flat, slot) in self._stored_arrays().items():
             plain = [(arrays[f"{name}.{layer}.weights"], arrays[f"{name}.{layer}.bias"]) for layer in layers]
             self.network._layout.pack(plain, flat, slot)
-        for layer, idle in enumerate(self._idle_by_layer):
-            idle[:] = arrays[f"idle.{layer}"]
         self.steps_taken, self.epochs_run = (whole_number("A count", count, 0) for count in arrays["counts"])
 
     def _stored_arrays(self) -> dict[str, tuple[NDArray[np.float32], int]]:

@@ -10,7 +10,8 @@
 
 enum {
   AUX_UNIT_BLOCK = 64,    /* units that the dense backward pass handles at once */
-  AUX_MAX_DEPTH_BLOCKS = 32,
+  AUX_CACHED_WEIGHTS = 1 << 17, /* a layer with no more than this stays in cache */
+  AUX_MAX_DEPTH_BLOCKS = 64,
   AUX_SWEEP_CELLS = 1 << 17 /* units x rows that the sparse backward pass lists at once */
 };
 
@@ -76,11 +77,12 @@ typedef struct {
   aux_tiles tiles;
   float *weights;
   float *state;     /* panels like the weights', but each row holds its slots side by side */
-  int32_t *idle;    /* [panel][input]: steps of decay that ADADELTA still owes the row */
-  const aux_update *update;
+  int32_t *missed;  /* [panel][input]: postponed steps, or NULL to update every row at every step */
+  const aux_update *update; /* with `missed`, those of the earlier steps lie just before it */
   aux_batch input;
   aux_block delta;       /* d loss / d score */
   aux_block input_delta; /* arrives as the slope of the layer below and leaves as its delta; data may be NULL */
+  const float *relu_gain; /* if not NULL no slope is stored: it is this where the input is positive, and else 0 */
   /* Marginalized dropout, where variance_ratio is not NULL. */
   const float *variance_ratio, *row_weight;
   double *variance_loss; /* per input, added to */
@@ -107,6 +109,7 @@ typedef struct {
   void (*loss)(const aux_loss *, aux_selection, aux_span rows, aux_block scores, const float *row_weight,
                aux_block delta, double *row_loss, float *scratch);
   void (*backward)(const aux_backward *, aux_span inputs, aux_span units, float *scratch);
+  void (*catch_up)(const aux_backward *, aux_span inputs, aux_span units, bool all);
   void (*update_bias)(const aux_backward *, aux_span units);
   void (*finish_weights)(float *weights, float *average, int inputs, int units, aux_span, float max_norm, float mix);
   void (*philox)(uint32_t counter[4], uint64_t key);
@@ -119,6 +122,14 @@ const aux_kernels *aux_kernels_at(int rank);
 uint64_t aux_flush_denormals(void);
 void aux_restore_denormals(uint64_t saved);
 
+/* One thread's view of the threads that share a pass. */
+typedef struct aux_team {
+  int index, size;
+  void *first_workspace; /* in a prediction, member 0's, which holds the activations of all */
+  void (*wait)(const struct aux_team *);
+  void *slots; /* wait's own state */
+} aux_team;
+
 /* A prediction in full generality. Sample s of batch row b goes to out[s * sample_stride + b * outputs]. */
 typedef struct {
   const aux_kernels *kernels;
@@ -130,6 +141,7 @@ typedef struct {
   bool raw;
   float *out, *variance;
   ptrdiff_t sample_stride;
+  const aux_team *team; /* if not NULL, its members share the panels of a single sample */
 } aux_request;
 
 int aux_chunk_rows(const aux_request *);
@@ -144,10 +156,19 @@ static inline int aux_padded(int n) { return (n + AUX_PAD - 1) & -AUX_PAD; }
 static inline ptrdiff_t aux_stride(int n) { return aux_padded(n) | AUX_PAD; }
 static inline int aux_panel_width(int units, int first) { return aux_min(AUX_PANEL, aux_padded(units) - first); }
 static inline size_t aux_panel_offset(int inputs, int first) { return (size_t)(inputs + 1) * (size_t)first; }
+static inline bool aux_streams_weights(int inputs, int units) { return (size_t)inputs * (size_t)units > AUX_CACHED_WEIGHTS; }
 static inline int aux_state_slots(aux_optimizer kind) { return kind >= AUX_ADAM ? 2 : 1; }
 static inline float *aux_row(aux_block block, int row) { return block.data + row * block.stride; }
 static inline int64_t aux_selected(aux_selection selection, int row) {
   return selection.index ? selection.index[selection.first + row] : selection.first + row;
+}
+
+/* Part `part` of `parts` nearly equal ranges of `count` items, cut at multiples of `grain`. */
+static inline aux_span aux_share(int count, int grain, int part, int parts) {
+  if (parts == 1) return (aux_span){0, count};
+  int64_t grains = (count + grain - 1) / grain;
+  return (aux_span){aux_min(count, (int)(grains * part / parts) * grain),
+                    aux_min(count, (int)(grains * (part + 1) / parts) * grain)};
 }
 
 static inline int aux_sweep_inputs(int rows) {

@@ -28,7 +28,7 @@ int aux_chunk_rows(const aux_request *request) {
   for (int l = 0; l < request->model->n_layers; l++)
     weights += (size_t)request->model->layers[l].inputs * (size_t)request->model->layers[l].units;
   int longest = aux_max(widest_dense_row(request), request->input.longest_row);
-  return aux_max(1, aux_min(weights > 1 << 17 ? 264 : 96, MAX_CHUNK_CELLS / longest));
+  return aux_max(1, aux_min(weights > AUX_CACHED_WEIGHTS ? 264 : 96, MAX_CHUNK_CELLS / longest));
 }
 
 static size_t block_size(const aux_request *request, int rows) {
@@ -70,9 +70,10 @@ aux_status aux_run(const aux_request *request, aux_selection selection, int coun
   const aux_layer *last = &model->layers[model->n_layers - 1];
   float *memory = aligned(workspace);
   aux_batch input = aux_input_batch(model, &request->input, request->draw.random, count, memory);
-  float *blocks = memory + aux_input_size(model, &request->input, request->draw.random, count);
-  size_t block = block_size(request, count);
-  float *shared_scores = blocks + 2 * block, *scratch = blocks + block_count(request) * block;
+  const aux_team *team = request->team;
+  size_t input_size = aux_input_size(model, &request->input, request->draw.random, count), block = block_size(request, count);
+  float *blocks = (team ? aligned(team->first_workspace) : memory) + input_size, *shared_scores = blocks + 2 * block;
+  float *scratch = memory + input_size + block_count(request) * block;
   int shared = last_shared_layer(request);
   aux_span rows = {0, count};
   aux_draw draw = request->draw;
@@ -90,13 +91,15 @@ aux_status aux_run(const aux_request *request, aux_selection selection, int coun
       pass.layer = &model->layers[l], pass.position = l + 1;
       pass.raw = l == shared || (pass.layer == last && request->raw);
       pass.output = (aux_block){blocks + (size_t)(l % 2) * block, aux_stride(pass.layer->units)};
-      aux_span units = {0, pass.layer->units};
+      aux_span units = aux_share(pass.layer->units, AUX_PANEL, team ? team->index : 0, team ? team->size : 1);
       if (!resumes || l > shared) kernels->forward(&pass, rows, units, scratch);
+      if (team) team->wait(team);
       if (l != shared) continue;
       size_t bytes = (size_t)count * (size_t)pass.output.stride * sizeof(float);
       memcpy(resumes ? pass.output.data : shared_scores, resumes ? shared_scores : pass.output.data, bytes);
       kernels->activate(&pass, rows, units);
     }
+    if (team && team->index > 0) break;
     if (last->activation == AUX_SOFTMAX && !request->raw) kernels->softmax(pass.output, count, last->units);
     bool finite = copy_out(pass.output, count, last->units, request->out + sample * request->sample_stride);
     if (request->variance) {

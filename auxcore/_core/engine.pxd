@@ -7,7 +7,7 @@ cdef extern from "engine.h" nogil:
     enum:
         AUX_PAD, AUX_PANEL, AUX_MAX_STACK
     ctypedef enum aux_activation:
-        AUX_IDENTITY
+        AUX_RELU
     ctypedef enum aux_noise_kind:
         AUX_DROPOUT
     ctypedef enum aux_status:
@@ -97,10 +97,11 @@ cdef extern from "engine.h" nogil:
         aux_tiles tiles
         float *weights
         float *state
-        int32_t *idle
+        int32_t *missed
         const aux_update *update
         aux_batch input
         aux_block delta, input_delta
+        const float *relu_gain
         const float *variance_ratio
         const float *row_weight
         double *variance_loss
@@ -120,9 +121,12 @@ cdef extern from "engine.h" nogil:
         void activate(const aux_forward *, aux_span, aux_span) noexcept nogil
         void loss(const aux_loss *, aux_selection, aux_span, aux_block, const float *, aux_block, double *, float *) noexcept nogil
         void backward(const aux_backward *, aux_span, aux_span, float *) noexcept nogil
+        void catch_up(const aux_backward *, aux_span, aux_span, bint) noexcept nogil
         void update_bias(const aux_backward *, aux_span) noexcept nogil
         void finish_weights(float *, float *, int, int, aux_span, float, float) noexcept nogil
         void philox(uint32_t *, uint64_t) noexcept nogil
+    ctypedef struct aux_team:
+        int index, size
     ctypedef struct aux_request:
         const aux_kernels *kernels
         const aux_model *model
@@ -134,6 +138,7 @@ cdef extern from "engine.h" nogil:
         float *out
         float *variance
         ptrdiff_t sample_stride
+        const aux_team *team
 
     # Linked into runtime.pyx alone, which passes them on.
     const aux_kernels *aux_kernels_at(int rank)
@@ -149,6 +154,8 @@ cdef extern from "engine.h" nogil:
 
     int aux_padded(int n)
     ptrdiff_t aux_stride(int n)
+    bint aux_streams_weights(int inputs, int units)
+    aux_span aux_share(int count, int grain, int part, int parts)
     int aux_state_slots(aux_optimizer kind)
     float *aux_row(aux_block block, int row)
     int64_t aux_selected(aux_selection selection, int row)

@@ -20,7 +20,6 @@ class EpochRunner:
         steps_taken: int,
         update: tuple[int, float, float, float, bool, float],
         state: NDArray[np.float32],
-        idle: NDArray[np.int32],
         marginalize: bool = False,
         max_norm: float = 0,
         average: NDArray[np.float32] | None = None,
@@ -29,3 +28,5 @@ class EpochRunner:
     def run(
         self, order: NDArray[np.int64], rates: NDArray[np.float64], levels: NDArray[np.float32], n_threads: int | None
     ) -> float: ...
+
+def shuffled(rows: NDArray[np.int64], seed: int, epoch: int) -> NDArray[np.int64]: ...

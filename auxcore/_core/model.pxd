@@ -1,5 +1,6 @@
 from auxcore._core.engine cimport *
 from auxcore._core.matrix cimport Matrix, Transform
+from auxcore._core.pace cimport Pace
 
 cdef class Model:
     cdef aux_model view
@@ -8,6 +9,7 @@ cdef class Model:
     cdef readonly int n_outputs
     cdef double multiplications
     cdef list arrays
+    cdef Pace pace
     cdef const float *padded(self, object values) except? NULL
     cdef aux_noise_stack stack(self, object noises) except *
     cdef int check_columns(self, Matrix matrix) except -1

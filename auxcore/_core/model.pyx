@@ -7,20 +7,25 @@ import numpy as np
 
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
-from cython.parallel cimport prange, threadid
+from cython.parallel cimport parallel, prange, threadid
 from libc.stdint cimport int64_t, uint64_t
-from libc.stdlib cimport free, malloc
+from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memset
 
 from auxcore._core cimport runtime
 from auxcore._core.matrix cimport address, aligned_zeros, as_matrix, select
+from auxcore._core.team cimport join_team, team_slot, wall_seconds
 
 cnp.import_array()
 
 # In multiplications, counted as if nothing were skipped.
 cdef double WORTH_A_THREAD = 3e6
 cdef double WORTH_RELEASING_THE_GIL = 2e5
+cdef double WORTH_A_SHARE_OF_THE_WEIGHTS = 4e5
 cdef double BETWEEN_SIGNAL_CHECKS = 1e10
+
+# With no more rows than this, reading the weights costs more than using them, so threads share the weights, not the rows.
+cdef int FEW_ROWS = 32
 
 
 cdef class Model:
@@ -30,6 +35,7 @@ cdef class Model:
     """
 
     def __init__(self, layers, input_noises, parameters, levels, Transform transform, variance_ratio):
+        self.pace = Pace()
         self.parameters, self.levels, self.transform = parameters, levels, transform
         self.arrays = [aligned_zeros(len(layers) * sizeof(aux_layer), np.uint8)]
         cdef aux_layer *views = <aux_layer *>address(self.arrays[0])
@@ -107,17 +113,28 @@ cdef class Model:
         if plan.rows == 0:
             return 0
         cdef double work = self.multiplications * plan.rows * request.samples
-        cdef int threads = runtime.threads_for(min(work / WORTH_A_THREAD, plan.rows * request.samples), n_threads)
+        cdef int threads, team = 1
+        if plan.rows <= FEW_ROWS and request.samples == 1 and runtime.chunk_rows(request) >= plan.rows:
+            self.pace.allow(runtime.threads_for(self.multiplications / WORTH_A_SHARE_OF_THE_WEIGHTS, n_threads),
+                            runtime.threads_are_forced())
+            threads, team = 1, self.pace.threads
+        else:
+            threads = runtime.threads_for(min(work / WORTH_A_THREAD, plan.rows * request.samples), n_threads)
         cdef int64_t tasks = divide(&plan, request, threads, self.multiplications), first = 0, last
         cdef int64_t per_round = threads * max(1, <int64_t>(BETWEEN_SIGNAL_CHECKS * tasks / work))
         cdef aux_status status = AUX_OK
         plan.workspace_size = runtime.run_size(request, plan.chunk)
-        plan.workspaces = <char *>malloc(threads * plan.workspace_size)
+        plan.workspaces = <char *>malloc(threads * team * plan.workspace_size)
         if not plan.workspaces:
             raise MemoryError()
         try:
             if tasks == 1 and work < WORTH_RELEASING_THE_GIL:
                 status, first = run_task(&plan, request, 0, 0), 1
+            elif tasks == 1 and request.samples == 1 and plan.rows <= FEW_ROWS:
+                start = wall_seconds()
+                status, first = run_together(&plan, request, team), 1
+                if team == self.pace.threads:
+                    self.pace.record(wall_seconds() - start, plan.rows + FEW_ROWS // 4)
             while first < tasks and status == AUX_OK:
                 last = min(tasks, first + per_round)
                 with nogil:
@@ -173,6 +190,24 @@ cdef aux_status run_task(const Plan *plan, const aux_request *whole, int64_t tas
         request.variance += offset
     return runtime.run(&request, aux_selection(plan.selection.index, row), min(plan.chunk, plan.rows - row),
                        plan.workspaces + thread * plan.workspace_size)
+
+
+cdef aux_status run_together(const Plan *plan, const aux_request *request, int threads) except *:
+    cdef aux_status status
+    cdef team_slot *slots = <team_slot *>calloc(threads, sizeof(team_slot))
+    if not slots:
+        raise MemoryError()
+    with nogil, parallel(num_threads=threads):
+        run_as(join_team(slots, plan.workspaces), plan, request[0], &status)
+    free(slots)
+    return status
+
+
+cdef void run_as(aux_team me, const Plan *plan, aux_request request, aux_status *first_status) noexcept nogil:
+    request.team = &me
+    cdef aux_status status = run_task(plan, &request, 0, me.index)
+    if me.index == 0:
+        first_status[0] = status
 
 
 cdef aux_status run_tasks(const Plan *plan, const aux_request *request, int64_t first, int64_t last,

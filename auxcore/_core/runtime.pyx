@@ -6,7 +6,7 @@ from functools import cache
 
 from libc.stdint cimport uint32_t
 
-from auxcore._core.team cimport HAS_OPENMP, omp_get_max_threads, wall_seconds
+from auxcore._core.team cimport HAS_OPENMP, omp_get_max_threads
 
 PAD, PANEL, MAX_STACK = AUX_PAD, AUX_PANEL, AUX_MAX_STACK
 OPENMP = bool(HAS_OPENMP)
@@ -16,8 +16,6 @@ cdef const aux_kernels *chosen_kernels = aux_kernels_at(0)
 cdef aux_tiles chosen_tiles = AUX_TILES_AUTO
 cdef object forced_threads = None
 cdef object importing_process = os.getpid()
-cdef int crowded_limit = 1
-cdef double crowded_until = 0
 
 
 cdef const aux_kernels *kernels() noexcept nogil:
@@ -116,16 +114,11 @@ cdef int threads_for(double worthwhile, object n_threads) except -1:
         return thread_limit(forced_threads)
     if worthwhile < 2:
         return 1
-    if wall_seconds() < crowded_until:
-        worthwhile = min(worthwhile, crowded_limit)
     return <int>min(worthwhile, <double>thread_limit(n_threads))
 
 
-cdef void report_crowding(int threads, double cpu_share) noexcept:
-    """A team moves at the pace of its most starved member, so on a busy machine a smaller one is faster."""
-    global crowded_limit, crowded_until
-    if cpu_share < 0.7:
-        crowded_limit, crowded_until = max(1, threads // 2), wall_seconds() + 0.5
+cdef bint threads_are_forced() noexcept:
+    return forced_threads is not None
 
 
 def philox(counter, uint64_t key):

@@ -1,14 +1,14 @@
 from libc.stdint cimport int32_t, int64_t
 
 from auxcore._core.engine cimport *
-from auxcore._core.team cimport team_member
 
 # One layer's buffers.
 cdef struct Stage:
     float *weights
     float *state
     float *average
-    int32_t *idle
+    int32_t *missed
+    const float *relu_gain
     aux_batch input
     aux_block output, delta
 
@@ -32,10 +32,11 @@ cdef struct Step:
     aux_selection selection
     int rows
     aux_draw draw
-    aux_update update
+    const aux_update *update
     float average_mix
 
 cdef enum:
     FORWARD_ROWS = 256
 
-cdef void train_step(const Job *job, const Step *step, team_member me, float *scratch) noexcept nogil
+cdef void catch_up(const Job *job, const Step *step, const aux_team *me, bint everything) noexcept nogil
+cdef void train_step(const Job *job, const Step *step, const aux_team *me, float *scratch) noexcept nogil

@@ -5,7 +5,7 @@ split by rows, which carries a thread from the input to the loss without waiting
 weights, so that each weight is read once. The backward pass is split by the rows of the weights.
 """
 
-from auxcore._core.team cimport panel_parts, share_of, team_wait
+from auxcore._core.team cimport panel_parts, team_wait
 
 cdef enum:
     SMALL_LAYER = 1 << 16  # weights that every thread may as well read
@@ -15,25 +15,57 @@ cdef inline int forward_parts(const aux_layer *layer, int threads) noexcept nogi
     return 1 if <size_t>layer.inputs * layer.units <= SMALL_LAYER else panel_parts(layer.units, threads)
 
 
-cdef void forward_pass(const Job *job, const Step *step, team_member me, float *scratch) noexcept nogil:
-    cdef aux_span own_rows = share_of(step.rows, 1, me.index, me.size), rows, units, some
+cdef inline aux_backward backward_share(const Job *job, const Step *step, int l, const aux_team *me, aux_span *inputs,
+                                        aux_span *units) noexcept nogil:
+    cdef const Stage *stage = &job.stages[l]
+    cdef aux_backward layer
+    layer.inputs, layer.units = job.model.layers[l].inputs, job.model.layers[l].units
+    layer.rows, layer.tiles, layer.update = step.rows, job.tiles, step.update
+    layer.weights, layer.state, layer.missed = stage.weights, stage.state, stage.missed
+    layer.input, layer.delta = stage.input, stage.delta
+    layer.input_delta = job.stages[l - 1].delta if l else aux_block(NULL, 0)
+    layer.relu_gain = job.stages[l - 1].relu_gain if l else NULL
+    layer.row_weight, layer.variance_loss = job.row_weight, job.variance_loss
+    layer.variance_ratio = job.model.variance_ratio if job.marginalize and l == job.model.n_layers - 1 else NULL
+    # An input's gradient sums over all panels, so only the first layer can be split by panels too.
+    cdef int parts = 1 if l else panel_parts(layer.units, me.size)
+    inputs[0] = aux_share(layer.inputs, AUX_PAD, me.index // parts, me.size // parts)
+    units[0] = aux_share(layer.units, AUX_PANEL, me.index % parts, parts)
+    return layer
+
+
+cdef void catch_up(const Job *job, const Step *step, const aux_team *me, bint everything) noexcept nogil:
+    """Replays the first layer's postponed updates from before `step`."""
+    cdef aux_span inputs, units
+    cdef aux_backward layer = backward_share(job, step, 0, me, &inputs, &units)
+    job.kernels.catch_up(&layer, inputs, units, everything)
+
+
+cdef void forward_pass(const Job *job, const Step *step, const aux_team *me, float *scratch) noexcept nogil:
+    cdef aux_span own_rows = aux_share(step.rows, 1, me.index, me.size), rows, units, some
     cdef const aux_model *model = job.model
     cdef aux_forward layer
     cdef int l, row, parts, parts_before = 1
 
     job.kernels.gather(model, &job.input, step.selection, own_rows, &job.stages[0].input)
     job.kernels.corrupt_input(&model.input_noise, model.layers[0].inputs, &step.draw, own_rows, &job.stages[0].input)
+    if job.stages[0].missed:
+        team_wait(me)
+        catch_up(job, step, me, False)
+        parts_before = me.size
 
     for l in range(model.n_layers):
         layer.layer, layer.position, layer.tiles, layer.draw = &model.layers[l], l + 1, job.tiles, &step.draw
         layer.input, layer.output, layer.slope = job.stages[l].input, job.stages[l].output, job.stages[l].delta
+        if job.stages[l].relu_gain:
+            layer.slope.data = NULL
         layer.raw = l == model.n_layers - 1 and job.loss.kind >= AUX_SOFTMAX_ENTROPY
         parts = forward_parts(layer.layer, me.size)
         if parts > 1 or parts_before > 1:
             team_wait(me)
         parts_before = parts
-        units = share_of(layer.layer.units, AUX_PANEL, me.index % parts, parts)
-        rows = share_of(step.rows, 1, me.index // parts, me.size // parts)
+        units = aux_share(layer.layer.units, AUX_PANEL, me.index % parts, parts)
+        rows = aux_share(step.rows, 1, me.index // parts, me.size // parts)
         some.end = rows.begin
         while some.end < rows.end:
             some = aux_span(some.end, min(rows.end, some.end + FORWARD_ROWS))
@@ -48,29 +80,18 @@ cdef void forward_pass(const Job *job, const Step *step, team_member me, float *
     job.kernels.loss(&job.loss, step.selection, own_rows, layer.output, job.row_weight, layer.slope, job.row_loss, scratch)
 
 
-cdef void backward_pass(const Job *job, const Step *step, team_member me, float *scratch) noexcept nogil:
+cdef void backward_pass(const Job *job, const Step *step, const aux_team *me, float *scratch) noexcept nogil:
     cdef aux_backward layer
-    cdef const Stage *stage
-    cdef int l, parts
-    layer.rows, layer.tiles, layer.update = step.rows, job.tiles, &step.update
-    layer.row_weight, layer.variance_loss = job.row_weight, job.variance_loss
-    layer.variance_ratio = job.model.variance_ratio if job.marginalize else NULL
+    cdef aux_span inputs, units
+    cdef int l
     for l in range(job.model.n_layers - 1, -1, -1):
+        layer = backward_share(job, step, l, me, &inputs, &units)
         team_wait(me)
-        stage = &job.stages[l]
-        layer.inputs, layer.units = job.model.layers[l].inputs, job.model.layers[l].units
-        layer.weights, layer.state, layer.idle = stage.weights, stage.state, stage.idle
-        layer.input, layer.delta = stage.input, stage.delta
-        layer.input_delta = job.stages[l - 1].delta if l else aux_block(NULL, 0)
-        # An input's gradient sums over all panels, so only the first layer can be split by panels too.
-        parts = 1 if l else panel_parts(layer.units, me.size)
-        job.kernels.backward(&layer, share_of(layer.inputs, AUX_PAD, me.index // parts, me.size // parts),
-                             share_of(layer.units, AUX_PANEL, me.index % parts, parts), scratch)
-        job.kernels.update_bias(&layer, share_of(layer.units, AUX_PANEL, me.index, me.size))
-        layer.variance_ratio = NULL
+        job.kernels.backward(&layer, inputs, units, scratch)
+        job.kernels.update_bias(&layer, aux_share(layer.units, AUX_PANEL, me.index, me.size))
 
 
-cdef void train_step(const Job *job, const Step *step, team_member me, float *scratch) noexcept nogil:
+cdef void train_step(const Job *job, const Step *step, const aux_team *me, float *scratch) noexcept nogil:
     """The caller waits for the team before the next step."""
     cdef const aux_layer *layer
     cdef int l
@@ -81,5 +102,5 @@ cdef void train_step(const Job *job, const Step *step, team_member me, float *sc
         for l in range(job.model.n_layers):
             layer = &job.model.layers[l]
             job.kernels.finish_weights(job.stages[l].weights, job.stages[l].average, layer.inputs, layer.units,
-                                       share_of(layer.units, AUX_PANEL, (me.index + l) % me.size, me.size),
+                                       aux_share(layer.units, AUX_PANEL, (me.index + l) % me.size, me.size),
                                        job.max_norm, step.average_mix)

@@ -29,13 +29,17 @@ cdef class Targets:
         cdef int outputs = self.view.outputs, width = aux_padded(outputs)
         if scores.shape[0] != rows.shape[0] or scores.shape[1] != outputs:
             raise ValueError("The scores do not match the targets.")
-        cdef float[::1] room = aligned_zeros(3 * width)
+        cdef int row, count, chunk = max(1, min(64, 4096 // width))
+        cdef float[::1] room = aligned_zeros((2 * chunk + 1) * width), ones = np.ones(chunk, np.float32)
+        cdef aux_block padded = aux_block(&room[width], width), delta = aux_block(&room[(chunk + 1) * width], width)
         cdef double[::1] losses = np.zeros(rows.shape[0])
-        cdef float one = 1
-        cdef int64_t row
+        cdef int64_t first = 0
         with nogil:
-            for row in range(rows.shape[0]):
-                memcpy(&room[0], &scores[row, 0], outputs * sizeof(float))
-                runtime.kernels().loss(&self.view, aux_selection(&rows[0], row), aux_span(0, 1), aux_block(&room[0], 0),
-                                       &one, aux_block(&room[width], 0), &losses[row], &room[2 * width])
+            while first < rows.shape[0]:
+                count = min(chunk, rows.shape[0] - first)
+                for row in range(count):
+                    memcpy(aux_row(padded, row), &scores[first + row, 0], outputs * sizeof(float))
+                runtime.kernels().loss(&self.view, aux_selection(&rows[0], first), aux_span(0, count), padded, &ones[0],
+                                       delta, &losses[first], &room[0])
+                first += count
         return losses.base

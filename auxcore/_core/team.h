@@ -18,6 +18,7 @@ enum { HAS_OPENMP = 1 };
 enum { HAS_OPENMP = 0 };
 #define omp_get_max_threads() 1
 #define omp_get_num_threads() 1
+#define omp_get_thread_num() 0
 #endif
 
 /* Two cache lines, since CPUs fetch them in pairs. */
@@ -26,26 +27,20 @@ typedef struct {
   char padding[120];
 } team_slot;
 
-typedef struct {
-  int index, size;
-  team_slot *slots;
-} team_member;
-
-static inline double seconds_on(clockid_t clock) {
+static inline double wall_seconds(void) {
   struct timespec now;
-  clock_gettime(clock, &now);
+  clock_gettime(CLOCK_MONOTONIC, &now);
   return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
-static inline double wall_seconds(void) { return seconds_on(CLOCK_MONOTONIC); }
-static inline double thread_seconds(void) { return seconds_on(CLOCK_THREAD_CPUTIME_ID); }
 
-static inline void team_wait(team_member me) {
+static inline void team_wait(const aux_team *me) {
   enum { SPINS = 256 };
-  if (me.size == 1) return;
-  uint64_t reached = atomic_load_explicit(&me.slots[me.index].barriers_reached, memory_order_relaxed) + 1;
-  atomic_store_explicit(&me.slots[me.index].barriers_reached, reached, memory_order_release);
-  for (int other = 0, spins = 0; other < me.size; other++)
-    while (atomic_load_explicit(&me.slots[other].barriers_reached, memory_order_acquire) < reached) {
+  if (me->size == 1) return;
+  team_slot *slots = me->slots;
+  uint64_t reached = atomic_load_explicit(&slots[me->index].barriers_reached, memory_order_relaxed) + 1;
+  atomic_store_explicit(&slots[me->index].barriers_reached, reached, memory_order_release);
+  for (int other = 0, spins = 0; other < me->size; other++)
+    while (atomic_load_explicit(&slots[other].barriers_reached, memory_order_acquire) < reached) {
       if (spins >= SPINS) {
         sched_yield();
         continue;
@@ -59,11 +54,9 @@ static inline void team_wait(team_member me) {
     }
 }
 
-/* Part `part` of `parts` nearly equal ranges of `count` items, cut at multiples of `grain`. */
-static inline aux_span share_of(int count, int grain, int part, int parts) {
-  int64_t grains = (count + grain - 1) / grain;
-  return (aux_span){aux_min(count, (int)(grains * part / parts) * grain),
-                    aux_min(count, (int)(grains * (part + 1) / parts) * grain)};
+/* The calling thread's place in the OpenMP team. `slots` starts as zeros. */
+static inline aux_team join_team(team_slot *slots, void *first_workspace) {
+  return (aux_team){omp_get_thread_num(), omp_get_num_threads(), first_workspace, team_wait, slots};
 }
 
 /* The largest divisor of `threads` that shares a layer's panels evenly enough; the other factor splits the other axis. */
@@ -72,7 +65,7 @@ static inline int panel_parts(int units, int threads) {
     if (threads % parts) continue;
     int largest = 0;
     for (int part = 0; part < parts; part++) {
-      aux_span share = share_of(units, AUX_PANEL, part, parts);
+      aux_span share = aux_share(units, AUX_PANEL, part, parts);
       largest = aux_max(largest, share.end - share.begin);
     }
     if ((double)largest * parts <= 1.1 * units) return parts;

@@ -69,7 +69,7 @@ static void clear_padding(aux_block block, aux_span rows, int units) {
 
 /* Turns scores into activations in place, a few kilobytes at a time so that all passes run in the first cache. */
 static void activate(const aux_forward *pass, aux_span rows, aux_span units) {
-  int step = aux_max(1, 2048 / (units.end - units.begin));
+  int step = 4 * aux_max(1, 1024 / (units.end - units.begin));
   for (int row = rows.begin; row < rows.end; row += step) {
     aux_span some = {row, aux_min(row + step, rows.end)};
     apply_layer_noise(pass, false, some, units);
@@ -78,26 +78,5 @@ static void activate(const aux_forward *pass, aux_span rows, aux_span units) {
     if (units.end < pass->layer->units) continue;
     clear_padding(pass->output, some, pass->layer->units);
     if (pass->slope.data) clear_padding(pass->slope, some, pass->layer->units);
-  }
-}
-
-/* Writes exp(score - largest) and returns its sum. */
-INLINE float shifted_exponentials(const float *scores, float *out, int units, float *largest) {
-  vec top = vsplat(-INFINITY), sum = {0};
-  for (int unit = 0; unit < units; unit += LANES)
-    top = vmax(top, vselect(vlanes() < units - unit, vload(scores + unit), top));
-  *largest = vlargest(top);
-  for (int unit = 0; unit < units; unit += LANES) {
-    vec power = vkeep(vlanes() < units - unit, vexp(vload(scores + unit) - *largest));
-    vstore(out + unit, power);
-    sum += power;
-  }
-  return vsum(sum);
-}
-
-static void softmax(aux_block block, int rows, int units) {
-  for (int row = 0; row < rows; row++) {
-    float *values = aux_row(block, row), largest, sum = shifted_exponentials(values, values, units, &largest);
-    for (int unit = 0; unit < units; unit += LANES) vstore(values + unit, vload(values + unit) / sum);
   }
 }

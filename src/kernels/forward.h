@@ -1,10 +1,5 @@
 /* One layer forward: scores by the sparse or the dense tile, a panel at a time, then the shared epilogue. */
 
-enum { THIN_UNITS = 4 };             /* so few outputs would leave most of a vector empty */
-enum { CACHED_WEIGHTS = 1 << 17 };   /* a layer with fewer floats needs no prefetching */
-
-static bool streams_weights(int inputs, int units) { return (size_t)inputs * (size_t)units > CACHED_WEIGHTS; }
-
 /* Row lists cut at the same inputs, so that a block of weights serves all rows while it is in cache. */
 typedef struct {
   aux_lists lists;
@@ -14,7 +9,8 @@ typedef struct {
 } blocked_lists;
 
 static blocked_lists cut_lists(aux_lists lists, int rows, int inputs, int32_t *cuts) {
-  enum { ENTRIES_PER_VISIT = 32, SMALLEST_BLOCK = 64 }; /* a visit pays for a mispredicted branch and its sums' traffic */
+  /* The smallest block fits the first cache, but a visit must repay a mispredicted branch and the traffic of its sums. */
+  enum { ENTRIES_PER_VISIT = 16, SMALLEST_BLOCK = 80 };
   size_t entries = 0;
   for (int row = 0; row < rows; row++) entries += (size_t)(lists.end[row] - lists.begin[row]);
   int blocks = aux_min((int)(entries / (size_t)rows) / ENTRIES_PER_VISIT, inputs / SMALLEST_BLOCK);
@@ -31,40 +27,19 @@ static void sparse_scores(const blocked_lists *in, const float *panel, int input
   /* Fetch the next block only where most of it will be used, and it fits beside this one. */
   size_t block_floats = (size_t)in->block_inputs * (size_t)width;
   size_t turns = in->entries / (size_t)in->blocks * (size_t)aux_max(1, width / (SPARSE_VECTORS * LANES));
-  streams &= in->entries >= 2 * (size_t)inputs && block_floats <= CACHED_WEIGHTS;
+  streams &= in->entries >= 2 * (size_t)inputs && block_floats <= AUX_CACHED_WEIGHTS;
   for (int block = 0; block < in->blocks; block++) {
     const float *next = panel + (size_t)aux_min(inputs, (block + 1) * in->block_inputs) * (size_t)width;
-    lookahead ahead = streams ? look_ahead(next, block_floats, turns) : (lookahead){(uintptr_t)in, 0};
+    lookahead ahead = look_ahead(next, block_floats, turns);
     const int32_t *cut = in->cuts + block * in->rows;
     for (int row = 0; row < in->rows; row++) {
       float *out = aux_row(scores, row);
       sparse_product product = {.index = in->lists.index + cut[row], .value = in->lists.value + cut[row],
                                 .count = cut[in->rows + row] - cut[row], .rows = panel, .stride = width,
                                 .start = block ? out : panel + (size_t)inputs * (size_t)width, .out = out};
-      multiply_sparse(false, &product, width, &ahead);
+      if (streams) multiply_sparse(false, &product, width, &ahead);
+      else multiply_sparse(false, &product, width, NULL);
     }
-  }
-}
-
-/* With few outputs, vectors run along the inputs instead. */
-static void thin_scores(const aux_layer *layer, aux_block input, int rows, aux_block scores, float *scratch) {
-  int inputs = layer->inputs;
-  aux_block columns = {scratch, aux_padded(inputs)};
-  const float *bias = layer->weights + (size_t)inputs * AUX_PAD;
-  transpose(layer->weights, AUX_PAD, inputs, layer->units, columns);
-  for (int row = 0; row < rows; row++) {
-    const float *x = aux_row(input, row);
-    vec score = {0};
-    for (int unit = 0; unit < layer->units; unit++) {
-      const float *w = aux_row(columns, unit);
-      vec sum[2] = {0};
-      int i = 0;
-      for (; i + LANES < inputs; i += 2 * LANES)
-        UNROLL for (int v = 0; v < 2; v++) sum[v] = vfma(vload(x + i + v * LANES), vload(w + i + v * LANES), sum[v]);
-      if (i < inputs) sum[0] = vfma(vload(x + i), vload(w + i), sum[0]);
-      score = vselect(vlanes() == unit, vsplat(vsum(sum[0] + sum[1]) + bias[unit]), score);
-    }
-    UNROLL for (int j = 0; j < AUX_PAD; j += LANES) vstore(aux_row(scores, row) + j, j ? vsplat(0) : score);
   }
 }
 
@@ -76,8 +51,8 @@ static void forward(const aux_forward *pass, aux_span rows, aux_span units, floa
   if (count <= 0 || units.begin >= units.end) return;
   aux_block dense = pass->input.dense;
   aux_lists lists = pass->input.lists;
-  bool thin = dense.data && layer->units <= THIN_UNITS, streams = streams_weights(inputs, layer->units);
-  bool sparse = !dense.data || (!thin && sparse_is_cheaper(pass->tiles, costs, dense, (aux_block){0}, rows, inputs,
+  bool thin = dense.data && layer->units <= THIN_UNITS, streams = aux_streams_weights(inputs, layer->units);
+  bool sparse = !dense.data || (!thin && sparse_is_cheaper(pass->tiles, costs, dense, rows, inputs,
                                                            units.end - units.begin));
   if (dense.data) dense.data = aux_row(dense, rows.begin);
   else lists.begin += rows.begin, lists.end += rows.begin;

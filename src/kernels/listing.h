@@ -8,25 +8,25 @@ INLINE vec load_marked(aux_block values, aux_block slopes, int row, int unit) {
   return slopes.data ? mark_live(value, vload(aux_row(slopes, row) + unit)) : value;
 }
 
-/* The share of non-zeros in a few rows. */
-static float probe_density(aux_block values, aux_block slopes, aux_span rows, int units) {
+/* The share of non-zeros in a few rows. Slopes are not looked at: other threads may be overwriting them. */
+static float probe_density(aux_block values, aux_span rows, int units) {
   int probed = aux_min(4, rows.end - rows.begin);
   ivec count = {0};
   for (int row = rows.begin; row < rows.begin + probed; row++)
-    for (int unit = 0; unit < units; unit += LANES) count -= (ivec)load_marked(values, slopes, row, unit) != 0;
+    for (int unit = 0; unit < units; unit += LANES) count -= vload(aux_row(values, row) + unit) != 0;
   return vsum(vfloat(count)) / ((float)probed * (float)units);
 }
 
 /* Costs per input cell, in dense multiply-adds of one vector. */
 typedef struct { float listing, per_entry, per_entry_vector, dense_vector; } tile_costs;
 
-static bool sparse_is_cheaper(aux_tiles tiles, tile_costs costs, aux_block values, aux_block slopes, aux_span rows,
+static bool sparse_is_cheaper(aux_tiles tiles, tile_costs costs, aux_block values, aux_span rows,
                               int inputs, int units) {
   if (tiles != AUX_TILES_AUTO) return tiles == AUX_TILES_SPARSE;
   /* A dense tile of few rows is bound by reading the weights. */
   float vectors = (float)aux_padded(units) / LANES, few_rows = 1 + 4.0f / (float)(rows.end - rows.begin);
   float saving = costs.dense_vector * vectors * few_rows - costs.listing;
-  return saving > 0 && probe_density(values, slopes, rows, inputs) * (costs.per_entry + costs.per_entry_vector * vectors) < saving;
+  return saving > 0 && probe_density(values, rows, inputs) * (costs.per_entry + costs.per_entry_vector * vectors) < saving;
 }
 
 /* Appends list `list` at `at` and returns its end. */

@@ -6,6 +6,11 @@ typedef struct { uintptr_t at, step; } lookahead;
 
 INLINE void prefetch_to_l2(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
 
+/* Asking for ownership at once saves a second trip where another core has read the line. */
+INLINE void prefetch_to_write(const float *start, int count) {
+  for (int at = 0; at < count; at += CACHE_LINE / sizeof(float)) __builtin_prefetch(start + at, 1, 2);
+}
+
 /* Covers `floats` floats from `start` in `turns` turns, as far as one cache line a turn allows. */
 INLINE lookahead look_ahead(const float *start, size_t floats, size_t turns) {
   size_t step = floats * sizeof(float) / (turns + 1) + 1;

@@ -1,14 +1,13 @@
-/* Losses of one row, summed over its outputs. Cross-entropies and Poisson take raw scores. */
+/* Losses, summed over a row's outputs. Cross-entropies and Poisson take raw scores. */
 
-INLINE vec cell_loss(const aux_loss *loss, int unit, vec score, vec target, vec *gradient) {
-  vec error = score - target, clipped, small;
+INLINE vec cell_loss(const aux_loss *loss, vec parameter, vec score, vec target, vec *gradient) {
+  vec error = score - target, small;
   switch (loss->kind) {
   case AUX_HUBER:
-    clipped = vmin(vload(loss->parameter + unit), vmax(-vload(loss->parameter + unit), error));
-    *gradient = clipped;
-    return clipped * (error - 0.5f * clipped);
+    *gradient = vmin(parameter, vmax(-parameter, error));
+    return *gradient * (error - 0.5f * *gradient);
   case AUX_QUANTILE:
-    *gradient = vkeep(error > 0, vsplat(1)) - vload(loss->parameter + unit);
+    *gradient = vkeep(error > 0, vsplat(1)) - parameter;
     return *gradient * error;
   case AUX_BINARY_ENTROPY:
     target = vfma(vsplat(loss->smoothing), 0.5f - target, target);
@@ -23,53 +22,88 @@ INLINE vec cell_loss(const aux_loss *loss, int unit, vec score, vec target, vec 
 }
 
 /* For losses of activated outputs, `delta` arrives as their slope. */
-INLINE float cellwise_loss(const aux_loss *loss, const float *scores, const float *targets, float weight, float *delta) {
+INLINE vec cellwise_loss(const bool TALL, const aux_loss *loss, const float *scores, const float *targets, vec weight,
+                         float *delta) {
   vec sum = {0};
-  for (int unit = 0; unit < loss->outputs; unit += LANES) {
-    vec target = vload(targets + unit), gradient;
-    ivec present = (target == target) & (vlanes() < loss->outputs - unit);
-    sum += vkeep(present, cell_loss(loss, unit, vload(scores + unit), target, &gradient));
-    if (loss->kind < AUX_SOFTMAX_ENTROPY) gradient *= vload(delta + unit);
-    vstore(delta + unit, vkeep(present, gradient * weight));
+  for (int at = 0; at < line_length(TALL, loss->outputs); at += LANES) {
+    vec target = vload(targets + at), gradient;
+    vec parameter = TALL ? vsplat(loss->parameter[at / LANES]) : vload(loss->parameter + at);
+    ivec present = (target == target) & line_mask(TALL, at, loss->outputs);
+    sum += vkeep(present, cell_loss(loss, parameter, vload(scores + at), target, &gradient));
+    if (loss->kind < AUX_SOFTMAX_ENTROPY) gradient *= vload(delta + at);
+    vstore(delta + at, vkeep(present, gradient * weight));
   }
-  return vsum(sum);
+  return line_sum(TALL, sum);
 }
 
 /* The targets need not sum to 1: word counts weigh a document by its length. */
-INLINE float softmax_loss(const aux_loss *loss, const float *scores, const float *targets, float weight, float *delta) {
-  int outputs = loss->outputs;
-  float largest, sum = shifted_exponentials(scores, delta, outputs, &largest), mass = 1;
-  if (!loss->labels) {
-    vec total = {0};
-    for (int unit = 0; unit < outputs; unit += LANES) total += vload(targets + unit);
-    mass = vsum(total);
+INLINE vec softmax_loss(const bool TALL, const aux_loss *loss, const float *scores, const float *targets, vec weight,
+                        float *delta) {
+  int outputs = loss->outputs, length = line_length(TALL, outputs);
+  vec largest, sum = shifted_exponentials(TALL, scores, delta, outputs, &largest), mass = {0}, entropy = {0};
+  for (int at = 0; at < length; at += LANES) mass += vload(targets + at);
+  mass = line_sum(TALL, mass);
+  vec log_sum = vlog(sum), spread = mass * (loss->smoothing / (float)outputs), scale = mass / sum;
+  const float sharpness = 1 - loss->smoothing;
+  for (int at = 0; at < length; at += LANES) {
+    vec target = vkeep(line_mask(TALL, at, outputs), vfma(vsplat(sharpness), vload(targets + at), spread));
+    entropy = vfma(target, log_sum - (vload(scores + at) - largest), entropy);
+    vstore(delta + at, weight * vfma(scale, vload(delta + at), -target));
   }
-  vec log_sum = vlog(vsplat(sum)), entropy = {0}, spread = vsplat(loss->smoothing * mass / (float)outputs);
-  for (int unit = 0; unit < outputs; unit += LANES) {
-    vec target = vkeep(vlanes() < outputs - unit, vfma(vsplat(1 - loss->smoothing), vload(targets + unit), spread));
-    entropy = vfma(target, log_sum - (vload(scores + unit) - largest), entropy);
-    vstore(delta + unit, weight * vfma(vsplat(mass / sum), vload(delta + unit), -target));
+  return line_sum(TALL, entropy);
+}
+
+INLINE vec line_loss(const bool TALL, const aux_loss *loss, const float *scores, const float *targets, vec weight, float *delta) {
+  return loss->kind == AUX_SOFTMAX_ENTROPY ? softmax_loss(TALL, loss, scores, targets, weight, delta)
+                                           : cellwise_loss(TALL, loss, scores, targets, weight, delta);
+}
+
+static void read_targets(const aux_loss *loss, int64_t source, float *targets) {
+  if (!loss->labels) gather_row(&loss->targets, loss->transform, source, loss->outputs, targets);
+  for (int unit = 0; loss->labels && unit < loss->outputs; unit += LANES)
+    vstore(targets + unit, vkeep(vlanes() == loss->labels[source] - unit, vsplat(1)));
+}
+
+/* The targets of up to LANES rows as a tall line. */
+static void read_tall_targets(const aux_loss *loss, aux_selection selection, int row, int count, float *targets) {
+  float rows[LANES * AUX_PAD];
+  if (loss->labels) {
+    int32_t labels[LANES] = {0};
+    for (int r = 0; r < count; r++) labels[r] = loss->labels[aux_selected(selection, row + r)];
+    for (int k = 0; k < loss->outputs; k++) vstore(targets + k * LANES, vkeep(vload_int(labels) == k, vsplat(1)));
+  } else if (loss->outputs == 1 && !loss->transform && !loss->targets.indptr) {
+    vstore(targets, vsplat(0));
+    for (int r = 0; r < count; r++)
+      targets[r] = (float)matrix_value(&loss->targets, aux_selected(selection, row + r) * loss->targets.row_stride);
+  } else {
+    for (int r = 0; r < count; r++) read_targets(loss, aux_selected(selection, row + r), rows + r * AUX_PAD);
+    transpose(rows, AUX_PAD, count, loss->outputs, (aux_block){targets, LANES});
   }
-  return vsum(entropy);
+}
+
+static void tall_loss(const aux_loss *loss, aux_selection selection, int row, int count, aux_block scores,
+                      const float *row_weight, aux_block delta, double *row_loss) {
+  float tall_scores[TALL_LINE], targets[TALL_LINE], tall_delta[TALL_LINE], weight[LANES] = {0}, value[LANES];
+  read_tall_targets(loss, selection, row, count, targets);
+  for (int r = 0; r < count; r++) weight[r] = row_weight[row + r];
+  load_tall_line(scores, row, count, loss->outputs, tall_scores);
+  if (loss->kind < AUX_SOFTMAX_ENTROPY) load_tall_line(delta, row, count, loss->outputs, tall_delta);
+  vstore(value, line_loss(true, loss, tall_scores, targets, vload(weight), tall_delta));
+  store_tall_line(tall_delta, loss->outputs, delta, row, count);
+  for (int r = 0; r < count; r++) row_loss[row + r] += (double)weight[r] * value[r];
 }
 
 /* Writes row_weight * d loss / d score and adds row_weight * loss to row_loss. Scratch holds one row of targets. */
 static void loss_rows(const aux_loss *loss, aux_selection selection, aux_span rows, aux_block scores,
                       const float *row_weight, aux_block delta, double *row_loss, float *targets) {
+  if (loss->outputs <= AUX_PAD) {
+    for (int row = rows.begin; row < rows.end; row += LANES)
+      tall_loss(loss, selection, row, aux_min(LANES, rows.end - row), scores, row_weight, delta, row_loss);
+    return;
+  }
   for (int row = rows.begin; row < rows.end; row++) {
-    int64_t source = aux_selected(selection, row);
-    if (loss->labels) {
-      int label = loss->labels[source];
-      for (int unit = 0; unit < loss->outputs; unit += LANES) vstore(targets + unit, vkeep(vlanes() == label - unit, vsplat(1)));
-    } else if (loss->outputs == 1 && !loss->transform && !loss->targets.indptr) {
-      vstore(targets, vsplat((float)matrix_value(&loss->targets, source * loss->targets.row_stride)));
-      if (loss->kind == AUX_SOFTMAX_ENTROPY) vstore(targets, vkeep(vlanes() == 0, vload(targets)));
-    } else {
-      gather_row(&loss->targets, loss->transform, source, loss->outputs, targets);
-    }
-    float value = loss->kind == AUX_SOFTMAX_ENTROPY
-                      ? softmax_loss(loss, aux_row(scores, row), targets, row_weight[row], aux_row(delta, row))
-                      : cellwise_loss(loss, aux_row(scores, row), targets, row_weight[row], aux_row(delta, row));
-    row_loss[row] += (double)row_weight[row] * value;
+    read_targets(loss, aux_selected(selection, row), targets);
+    vec value = line_loss(false, loss, aux_row(scores, row), targets, vsplat(row_weight[row]), aux_row(delta, row));
+    row_loss[row] += (double)row_weight[row] * value[0];
   }
 }

@@ -10,36 +10,46 @@ INLINE float noise_level(noise_site site) {
   return site.draw->levels ? site.draw->levels[site.position * AUX_MAX_STACK + site.place] : 1;
 }
 
+/* The four vectors of one row that a vector of counters serves. */
+INLINE void apply_words(const aux_noise_kind kind, const aux_noise *noise, float level, const uvec word[4], float *values,
+                        float *slope, int first, int end) {
+  vec normal[4] = {0};
+  if (kind == AUX_GAUSSIAN) {
+    gaussian_pair(word[0], word[1], &normal[0], &normal[1]);
+    if (first + 2 * RANDOM_WORD_STEP < end) gaussian_pair(word[2], word[3], &normal[2], &normal[3]);
+  }
+  UNROLL for (int w = 0; w < 4; w++) {
+    int unit = first + w * RANDOM_WORD_STEP;
+    if (unit >= end) break;
+    vec u = vload(noise->weight + unit);
+    if (kind == AUX_DROPOUT) {
+      ivec kept = ~bernoulli(word[w], vload(noise->rate + unit));
+      vstore(values + unit, vkeep(kept, vload(values + unit) * u));
+      if (slope) vstore(slope + unit, vkeep(kept, vload(slope + unit) * u));
+    } else {
+      vec r = kind == AUX_GAUSSIAN  ? normal[w]
+              : kind == AUX_UNIFORM ? symmetric_uniform(word[w])
+                                    : vkeep(bernoulli(word[w], vload(noise->rate + unit)), vsplat(1));
+      vstore(values + unit, vfma(r, u * level, vload(values + unit)));
+    }
+  }
+}
+
 INLINE void sample_noise_of_kind(const aux_noise_kind kind, noise_site site, aux_block values, aux_block slope,
                                  aux_span rows, aux_span units) {
+  enum { ROWS = REGISTERS / 8 }; /* Philox's rounds are one long chain, so several rows go side by side */
   const aux_draw draw = *site.draw;
-  const float level = noise_level(site), *weight = site.noise->weight, *rate = site.noise->rate;
+  const aux_noise noise = *site.noise;
+  const float level = noise_level(site);
   for (int group = units.begin; group < units.end; group += RANDOM_GROUP)
     for (int first = group; first < aux_min(group + RANDOM_WORD_STEP, units.end); first += LANES)
-      for (int row = rows.begin; row < rows.end; row++) {
-        uvec word[4];
-        vec normal[4] = {0};
-        random_words(&draw, site.position, site.place, row, first + vlanes(), word);
-        if (kind == AUX_GAUSSIAN) {
-          gaussian_pair(word[0], word[1], &normal[0], &normal[1]);
-          gaussian_pair(word[2], word[3], &normal[2], &normal[3]);
-        }
-        UNROLL for (int w = 0; w < 4; w++) {
-          int unit = first + w * RANDOM_WORD_STEP;
-          if (unit >= units.end) break;
-          float *at = aux_row(values, row) + unit;
-          vec u = vload(weight + unit);
-          if (kind == AUX_DROPOUT) {
-            ivec kept = ~bernoulli(word[w], vload(rate + unit));
-            vstore(at, vkeep(kept, vload(at) * u));
-            if (slope.data) vstore(aux_row(slope, row) + unit, vkeep(kept, vload(aux_row(slope, row) + unit) * u));
-          } else {
-            vec r = kind == AUX_GAUSSIAN  ? normal[w]
-                    : kind == AUX_UNIFORM ? symmetric_uniform(word[w])
-                                          : vkeep(bernoulli(word[w], vload(rate + unit)), vsplat(1));
-            vstore(at, vfma(r, u * level, vload(at)));
-          }
-        }
+      for (int row = rows.begin; row < rows.end; row += ROWS) {
+        uvec word[ROWS][4];
+        random_words(ROWS, &draw, site.position, site.place, row, first + vlanes(), word);
+        UNROLL for (int r = 0; r < ROWS; r++)
+          if (row + r < rows.end)
+            apply_words(kind, &noise, level, word[r], aux_row(values, row + r), slope.data ? aux_row(slope, row + r) : NULL,
+                        first, units.end);
       }
 }
 
@@ -77,7 +87,7 @@ static void drop_listed(noise_site site, const aux_lists *lists, int row) {
     ivec present = vlanes() < end - e, unit = vload_int(lists->index + e) & present;
     uvec word[4], bits = {0};
     vec rate = {0}, gain = {0};
-    random_words(site.draw, site.position, site.place, row, unit, word);
+    random_words(1, site.draw, site.position, site.place, row, unit, &word);
     UNROLL for (int w = 0; w < 4; w++) bits |= word[w] & (uvec)((unit >> 4 & 3) == w);
     UNROLL for (int i = 0; i < LANES; i++) rate[i] = noise->rate[unit[i]], gain[i] = noise->weight[unit[i]];
     vec value = vkeep(present & ~bernoulli(bits, rate), vload(lists->value + e) * gain);

@@ -1,8 +1,8 @@
 /* The update of one row of a panel, shared by the sparse tile, the dense tile and the bias. */
 
-/* `owed` is ADADELTA's decay from the steps that skipped this row. `ahead`, if not 0, is the state of a later row. */
+/* `ahead`, if not 0, is the state of a later row. */
 INLINE void update_row_with(const aux_optimizer kind, const aux_update *update, const float *gradient, float *weights,
-                            float *state, int width, float keep, float owed, uintptr_t ahead) {
+                            float *state, int width, float keep, uintptr_t ahead) {
   const float rate = update->rate, beta1 = update->beta1, beta2 = update->beta2, epsilon = update->epsilon;
   const bool nesterov = update->nesterov;
   for (int j = 0; j < width; j += LANES) {
@@ -22,8 +22,8 @@ INLINE void update_row_with(const aux_optimizer kind, const aux_update *update, 
       vstore(state + j, mean), vstore(state + width + j, square);
       step = mean * vreciprocal(vfma(square, vreciprocal_sqrt(vmax(vsplat(FLT_MIN), square)), vsplat(epsilon)));
     } else {
-      vec square = vfma(vsplat(beta1 * owed), vload(state + j), (1 - beta1) * g * g);
-      vec moved = owed * vload(state + width + j), above = moved + epsilon;
+      vec square = vfma(vsplat(beta1), vload(state + j), (1 - beta1) * g * g);
+      vec moved = vload(state + width + j), above = moved + epsilon;
       step = g * above * vreciprocal_sqrt(above * (square + epsilon)); /* g sqrt(above / below), with no division */
       vstore(state + j, square), vstore(state + width + j, vfma(vsplat(beta1), moved, (1 - beta1) * step * step));
     }
@@ -31,29 +31,18 @@ INLINE void update_row_with(const aux_optimizer kind, const aux_update *update, 
   }
 }
 
-/* With no gradient and no decay, ADADELTA leaves a row's weights alone and only shrinks its state, which can wait. */
-INLINE bool may_skip_rows(const aux_update *update) { return update->kind == AUX_ADADELTA && update->keep == 1; }
-
-INLINE float settle_idle_steps(float beta, int32_t *idle) {
-  if (!*idle) return 1;
-  float owed = 1;
-  for (int32_t steps = *idle; steps; steps /= 2, beta *= beta) owed *= steps % 2 ? beta : 1;
-  *idle = 0;
-  return owed;
-}
-
 /* One panel of the layer that a backward pass is updating. */
 typedef struct {
   int first, width, state_width;
   float *weights, *state;
-  int32_t *idle;
+  int32_t *missed;
 } panel_view;
 
 INLINE panel_view view_panel(const aux_backward *pass, int first) {
   int width = aux_panel_width(pass->units, first), slots = aux_state_slots(pass->update->kind);
   size_t offset = aux_panel_offset(pass->inputs, first);
   return (panel_view){first, width, slots * width, pass->weights + offset, pass->state + (size_t)slots * offset,
-                      pass->idle + aux_panel_offset(pass->inputs, first / AUX_PANEL)};
+                      pass->missed ? pass->missed + aux_panel_offset(pass->inputs, first / AUX_PANEL) : NULL};
 }
 
 INLINE float *weight_row(const panel_view *panel, int input) { return panel->weights + (ptrdiff_t)input * panel->width; }
@@ -63,13 +52,25 @@ INLINE void update_row(const aux_update *update, const panel_view *panel, int in
                        uintptr_t ahead) {
   float *weights = weight_row(panel, input), *state = state_row(panel, input);
   switch (update->kind) {
-  case AUX_STORE_GRADIENT: update_row_with(AUX_STORE_GRADIENT, update, gradient, weights, state, panel->width, 1, 1, 0); break;
-  case AUX_SGD: update_row_with(AUX_SGD, update, gradient, weights, state, panel->width, keep, 1, ahead); break;
-  case AUX_ADAM: update_row_with(AUX_ADAM, update, gradient, weights, state, panel->width, keep, 1, ahead); break;
-  case AUX_ADADELTA:
-    update_row_with(AUX_ADADELTA, update, gradient, weights, state, panel->width, keep,
-                    settle_idle_steps(update->beta1, panel->idle + input), ahead);
+  case AUX_STORE_GRADIENT: update_row_with(AUX_STORE_GRADIENT, update, gradient, weights, state, panel->width, 1, 0); break;
+  case AUX_SGD: update_row_with(AUX_SGD, update, gradient, weights, state, panel->width, keep, ahead); break;
+  case AUX_ADAM: update_row_with(AUX_ADAM, update, gradient, weights, state, panel->width, keep, ahead); break;
+  case AUX_ADADELTA: update_row_with(AUX_ADADELTA, update, gradient, weights, state, panel->width, keep, ahead);
   }
+}
+
+static void update_rows(const aux_update *update, const panel_view *shared, aux_span inputs, aux_block gradient) {
+  const aux_update constants = *update;
+  const panel_view panel = *shared;
+  for (int input = inputs.begin; input < inputs.end; input++)
+    update_row(&constants, &panel, input, aux_row(gradient, input - inputs.begin), constants.keep, 0);
+}
+
+/* The steps before `update` that passed this row by; see postponed.h. */
+static void replay_missed_steps(const aux_update *update, const panel_view *panel, int input) {
+  for (const aux_update *earlier = update - panel->missed[input]; earlier < update; earlier++)
+    update_row(earlier, panel, input, zero_row, earlier->keep, 0);
+  panel->missed[input] = 0;
 }
 
 /* Biases are not decayed. */

@@ -4,14 +4,16 @@
  * unit 64 g + 16 w + c takes word w of counter 16 g + c. */
 enum { RANDOM_GROUP = 64, RANDOM_WORD_STEP = 16 };
 
-INLINE void philox_rounds(uvec word[4], uint64_t key) {
+INLINE void philox_rounds(const int BLOCKS, uvec words[][4], uint64_t key) {
   uint32_t key0 = (uint32_t)key, key1 = (uint32_t)(key >> 32);
-  UNROLL for (int round = 0; round < 10; round++) {
-    uvec high0, low0, high2, low2;
-    vmultiply_wide(word[0], 0xD2511F53u, &high0, &low0);
-    vmultiply_wide(word[2], 0xCD9E8D57u, &high2, &low2);
-    word[0] = high2 ^ word[1] ^ key0, word[1] = low2;
-    word[2] = high0 ^ word[3] ^ key1, word[3] = low0;
+  _Pragma("GCC unroll 2") for (int round = 0; round < 10; round++) {
+    UNROLL for (int block = 0; block < BLOCKS; block++) {
+      uvec *word = words[block], high0, low0, high2, low2;
+      vmultiply_wide(word[0], 0xD2511F53u, &high0, &low0);
+      vmultiply_wide(word[2], 0xCD9E8D57u, &high2, &low2);
+      word[0] = high2 ^ word[1] ^ key0, word[1] = low2;
+      word[2] = high0 ^ word[3] ^ key1, word[3] = low0;
+    }
     key0 += 0x9E3779B9u, key1 += 0xBB67AE85u;
   }
 }
@@ -19,19 +21,21 @@ INLINE void philox_rounds(uvec word[4], uint64_t key) {
 static void philox(uint32_t counter[4], uint64_t key) {
   uvec word[4];
   for (int w = 0; w < 4; w++) word[w] = counter[w] + (uvec){0};
-  philox_rounds(word, key);
+  philox_rounds(1, &word, key);
   for (int w = 0; w < 4; w++) counter[w] = word[w][LANES - 1];
 }
 
 /* The last counter word: 12 high bits of the step, 16 of position, 3 of place in the stack, 1 of stream. */
-INLINE void random_words(const aux_draw *draw, int position, int place, int row, ivec unit, uvec word[4]) {
+INLINE void random_words(const int ROWS, const aux_draw *draw, int position, int place, int row, ivec unit, uvec words[][4]) {
   uint32_t tag = (uint32_t)(draw->step >> 32 & 0xFFF) | (uint32_t)position << 12 | (uint32_t)place << 28 |
                  (uint32_t)draw->sampling << 31;
-  word[0] = (uvec)((unit >> 6 << 4) | (unit & 15));
-  word[1] = (draw->shared_by_rows ? 0 : draw->first_row + (uint32_t)row) + (uvec){0};
-  word[2] = (uint32_t)draw->step + (uvec){0};
-  word[3] = tag + (uvec){0};
-  philox_rounds(word, draw->seed);
+  UNROLL for (int r = 0; r < ROWS; r++) {
+    words[r][0] = (uvec)((unit >> 6 << 4) | (unit & 15));
+    words[r][1] = (draw->shared_by_rows ? 0 : draw->first_row + (uint32_t)(row + r)) + (uvec){0};
+    words[r][2] = (uint32_t)draw->step + (uvec){0};
+    words[r][3] = tag + (uvec){0};
+  }
+  philox_rounds(ROWS, words, draw->seed);
 }
 
 /* True with probability `rate`, to 24 bits: never at 0 and always at 1. */

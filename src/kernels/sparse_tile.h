@@ -22,10 +22,12 @@ INLINE void sparse_tile(const int VECTORS, const bool DOTS, const sparse_product
   }
   for (int e = 0; e < p->count; e++) {
     const float *row = p->rows + column + p->index[e] * p->stride;
+    __asm__("" : "+r"(row)); /* one address register: indexed loads are slower */
     vec value = vsplat(p->value[e]), dot[2] = {0};
     if (ahead) advance(ahead);
     UNROLL for (int v = 0; v < VECTORS; v++) {
       vec loaded = vload(row + v * LANES);
+      if (DOTS) loaded = vin_register(loaded);
       sum[v] = vfma(value, loaded, sum[v]);
       if (DOTS) dot[v % 2] = vfma(with[v], loaded, dot[v % 2]);
     }

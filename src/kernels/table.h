@@ -9,10 +9,12 @@
 #include "dense_tile.h"
 #include "sparse_tile.h"
 #include "listing.h"
-#include "forward.h"
 #include "optimizers.h"
-#include "marginal.h"
+#include "postponed.h"
+#include "thin.h"
+#include "forward.h"
 #include "backward.h"
+#include "softmax.h"
 #include "losses.h"
 
 const aux_kernels TABLE = {
@@ -25,6 +27,7 @@ const aux_kernels TABLE = {
     .output_variance = output_variance,
     .loss = loss_rows,
     .backward = backward,
+    .catch_up = catch_up,
     .update_bias = update_bias,
     .finish_weights = finish_weights,
     .philox = philox,

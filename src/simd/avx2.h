@@ -1,6 +1,10 @@
 enum { LANES = 8, REGISTERS = 16 };
 #include "vector.h"
 
+INLINE vec vin_register(vec x) {
+  __asm__("" : "+x"(x));
+  return x;
+}
 INLINE vec vfma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE vec vmax(vec bound, vec x) { return _mm256_max_ps(bound, x); }
 INLINE vec vmin(vec bound, vec x) { return _mm256_min_ps(bound, x); }

@@ -1,6 +1,10 @@
 enum { LANES = 16, REGISTERS = 32 };
 #include "vector.h"
 
+INLINE vec vin_register(vec x) {
+  __asm__("" : "+v"(x));
+  return x;
+}
 INLINE vec vfma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE vec vmax(vec bound, vec x) { return _mm512_max_ps(bound, x); }
 INLINE vec vmin(vec bound, vec x) { return _mm512_min_ps(bound, x); }

@@ -1,6 +1,10 @@
 enum { LANES = 4, REGISTERS = 32 };
 #include "vector.h"
 
+INLINE vec vin_register(vec x) {
+  __asm__("" : "+w"(x));
+  return x;
+}
 INLINE vec vfma(vec a, vec b, vec c) { return vfmaq_f32(c, a, b); }
 INLINE vec vmax(vec bound, vec x) { return vmaxq_f32(bound, x); }
 INLINE vec vmin(vec bound, vec x) { return vminq_f32(bound, x); }

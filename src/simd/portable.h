@@ -2,6 +2,8 @@
 enum { LANES = 4, REGISTERS = 16 };
 #include "vector.h"
 
+/* Stops the compiler from loading x again for each use. */
+INLINE vec vin_register(vec x) { return x; }
 INLINE vec vfma(vec a, vec b, vec c) { return a * b + c; }
 /* Both return x where it is NaN. */
 INLINE vec vmax(vec bound, vec x) { return vselect(bound > x, bound, x); }

@@ -1,0 +1,41 @@
+"""Finds the fastest team size while training runs.
+
+It depends on what no model of the work knows: other processes, and how far apart the cores are. No result depends on
+the team size, so now and then a short stretch of steps simply tries another one.
+"""
+
+cdef double LONGEST_RUN = 0.1  # seconds between looks for Ctrl-C
+cdef double TRIAL = 0.001
+cdef double PAYBACK = 50  # a trial that lost time is followed by this many times as long without one
+
+
+cdef class Pace:
+    """The next run should use `threads` threads for about `seconds`."""
+
+    cpdef void allow(self, int most, bint fixed) noexcept:
+        if most != self.most or fixed != self.fixed:
+            self.threads = self.best = self.most = most
+            self.fixed, self.elapsed, self.rows, self.trial_after = fixed, 0, 0, 10 * TRIAL
+            self.seconds = LONGEST_RUN if fixed or most == 1 else self.trial_after
+
+    cpdef void record(self, double seconds, double rows) noexcept:
+        """Takes note of a run, which the end of an epoch may have cut short."""
+        if self.fixed or self.most == 1:
+            return
+        self.elapsed += seconds
+        self.rows += rows
+        cdef double cost = self.elapsed / self.rows
+        if self.threads != self.best:
+            if self.elapsed < TRIAL:
+                return
+            self.trial_after = 10 * TRIAL + PAYBACK * max(0, cost - self.best_cost) * self.rows
+            if cost < 0.95 * self.best_cost:
+                self.best = self.threads
+            else:
+                self.threads, self.go_up = self.best, not self.go_up
+            self.best_cost, self.elapsed, self.rows = min(cost, self.best_cost), 0, 0
+        elif self.elapsed >= self.trial_after:
+            self.go_up = self.best == 1 or (self.go_up and self.best < self.most)
+            self.threads = min(self.most, 2 * self.best) if self.go_up else (self.best + 1) // 2
+            self.best_cost, self.elapsed, self.rows = cost, 0, 0
+        self.seconds = TRIAL if self.threads != self.best else min(LONGEST_RUN, self.trial_after - self.elapsed)

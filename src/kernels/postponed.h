@@ -1,0 +1,41 @@
+/* Postponed updates. A row of the first layer whose input is zero in a whole batch has no gradient, yet momentum and
+ * decay still change it. Rather than fetch it from memory at every step, the backward pass counts the steps that it
+ * misses, and they are replayed from cache just before the row is needed. The bits are the same. */
+
+static void mark_needed_inputs(const aux_backward *pass, aux_span inputs, int32_t *needed) {
+  int count = inputs.end - inputs.begin;
+  memset(needed, 0, (size_t)aux_padded(count) * sizeof *needed);
+  for (int row = 0; row < pass->rows; row++) {
+    if (pass->input.dense.data) {
+      const float *values = aux_row(pass->input.dense, row) + inputs.begin;
+      for (int i = 0; i < count; i += LANES) vstore_int(needed + i, vload_int(needed + i) | (ivec)vload(values + i));
+    } else {
+      const aux_lists *lists = &pass->input.lists;
+      for (int e = find_entry(lists, row, inputs.begin); e < lists->end[row] && lists->index[e] < inputs.end; e++)
+        needed[lists->index[e] - inputs.begin] = 1;
+    }
+  }
+}
+
+/* Brings up to date the rows that the batch in `pass` reads, or with `all` every row. */
+static void catch_up(const aux_backward *pass, aux_span inputs, aux_span units, bool all) {
+  enum { SWEEP = 1024, ROWS_AHEAD = 2 };
+  int32_t needed[SWEEP], late[SWEEP];
+  if (units.begin >= units.end) return;
+  for (int begin = inputs.begin; begin < inputs.end; begin += SWEEP) {
+    aux_span some = {begin, aux_min(begin + SWEEP, inputs.end)};
+    if (!all) mark_needed_inputs(pass, some, needed);
+    const int32_t *missed = view_panel(pass, units.begin).missed; /* the same in every panel */
+    int count = 0;
+    for (int input = some.begin; input < some.end; input++)
+      late[count] = input, count += (missed[input] != 0) & (all || needed[input - begin]);
+    for (int first = units.begin; first < units.end; first += AUX_PANEL) {
+      panel_view panel = view_panel(pass, first);
+      for (int i = 0; i < count; i++) {
+        int later = late[aux_min(i + ROWS_AHEAD, count - 1)];
+        prefetch_to_write(weight_row(&panel, later), panel.width), prefetch_to_write(state_row(&panel, later), panel.state_width);
+        replay_missed_steps(pass->update, &panel, late[i]);
+      }
+    }
+  }
+}
