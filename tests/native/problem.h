@@ -1,7 +1,7 @@
 /* A seeded random network, batch and optimizer, with sizes on both sides of the kernels' block sizes. */
 #include "support.h"
 
-enum { MAX_LAYERS = 3, STEPS = 3 };
+enum { MAX_LAYERS = 3, STEPS = 4 };
 
 typedef struct {
   int rows, short_rows; /* the last step takes a short batch in the same buffers */
@@ -15,7 +15,7 @@ typedef struct {
   float *row_weight;
   aux_draw draw;
   aux_update update;
-  bool marginalize;
+  bool marginalize, postpones, infers_slopes;
   float max_norm;
 } problem;
 
@@ -165,6 +165,7 @@ static problem *random_problem(int seed) {
   /* A large epsilon keeps Adam from magnifying the rounding of gradients that are nearly zero. */
   p->update = (aux_update){.kind = (aux_optimizer)((seed / 6 + seed % 6 + 1) % 4), .rate = 0.01f, .keep = below(2) ? 1 : 0.99f,
                            .beta1 = 0.9f, .beta2 = 0.99f, .epsilon = 0.01f, .nesterov = below(2)};
-  p->max_norm = 0.6f * (float)below(2);
+  p->postpones = p->update.kind != AUX_STORE_GRADIENT && (seed == 2 || below(2)), p->infers_slopes = below(4);
+  p->max_norm = p->postpones ? 0 : 0.6f * (float)below(2);
   return p;
 }

@@ -153,8 +153,9 @@ static double reference_gradient(const problem *p, double *const *weights, const
 }
 
 /* `state` has two slots a weight. */
-static void reference_update(const problem *p, int l, const double *gradient, double *weights, double *state, double *average) {
-  const aux_update *u = &p->update;
+static void reference_update(const problem *p, aux_update update, int l, const double *gradient, double *weights,
+                             double *state, double *average) {
+  const aux_update *u = &update;
   int m = p->layers[l].inputs, n = p->layers[l].units;
   EACH(i, (m + 1) * n) {
     double g = gradient[i], *s = state + 2 * i, step;
