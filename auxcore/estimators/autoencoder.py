@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,8 @@ from sklearn.utils import Tags
 from auxcore._checks import number, one_of, whole_number
 from auxcore._core.matrix import Matrix, Transform
 from auxcore.columns import ColumnTransform
-from auxcore.estimators.base import Rows
+from auxcore.estimators.arguments import Rows
+from auxcore.estimators.docstrings import with_shared_docs
 from auxcore.estimators.recipe import Recipe, is_auto
 from auxcore.estimators.reconstructing import (
     ReconstructingEstimator,
@@ -24,7 +25,6 @@ from auxcore.estimators.reconstructing import (
     epochs_for,
     input_blocks,
     row_blocks,
-    unclipped_encoder,
 )
 from auxcore.examples import Examples
 from auxcore.layers import Layer
@@ -39,34 +39,40 @@ _OUTPUT_OF_LOSS = {"squared": "identity", "cross_entropy": "sigmoid"}
 _CONSTANT_SPREAD = 1e-5  # of a constant's size: far above float32's rounding, and below any change that was meant
 
 
+@with_shared_docs
 @dataclass(eq=False, repr=False, kw_only=True)
 class DenoisingAutoencoder(ReconstructingEstimator):
     """Learns to restore rows from corrupted copies: for denoising, features, anomaly detection and imputation.
 
+    ``hidden_layer_sizes`` lists all hidden layers, encoder and decoder; the narrowest is the code. The corruption is
+    ``input_noise_std`` and then ``input_dropout``, which masks cells and is never rescaled.
+
     Parameters
     ----------
-    hidden_layer_sizes : tuple of int or "auto"
-        All hidden layers, encoder and decoder. The narrowest is the code.
     code_size : int or "auto"
         The width of the code, in place of the narrowest layer's own.
-    input_noise_std, input_dropout : number, one per column, or "auto"
-        The corruption: Gaussian noise on the scaled columns, then masking, which is never rescaled.
     loss : {"squared", "cross_entropy"}
         Cross-entropy suits pixels and flags. It needs inputs from 0 to 1, which ``standardize`` arranges.
     false_alarm_rate : float
         The share of ordinary rows whose error may exceed ``threshold_``.
-
-    The other parameters are those of `AuxMLPRegressor`.
+    {parameters}
 
     Attributes
     ----------
     threshold_ : float or None
         From the held-out rows of the last fit, or from `calibrate`. None if there were none.
+    code_layer_ : int
+        The code's place in ``network_.layers``.
+    constant_inputs_, error_weights_ : ndarray
+        Which inputs never varied in training, and the factor on each input's squared error, which is large for those.
+    {attributes}
     """
 
     code_size: int | str = "auto"
     loss: str = "squared"
     false_alarm_rate: float = 0.01
+
+    _FIXED_PARAMETERS: ClassVar[tuple[str, ...]] = (*ReconstructingEstimator._FIXED_PARAMETERS, "loss", "code_size")
 
     def _tuned_recipe(self, X: Any, y: Any) -> Recipe:
         data = open_table(X)
@@ -89,7 +95,7 @@ class DenoisingAutoencoder(ReconstructingEstimator):
     def _fit_encoder(self, X: Any, rows: Rows, recipe: Recipe, partial: bool) -> TableEncoder:
         one_of("loss", self.loss, _OUTPUT_OF_LOSS)
         self._checked_rate()
-        encoder = unclipped_encoder(X, rows, self.standardize, partial)
+        encoder = super()._fit_encoder(X, rows, recipe, partial)
         if self.loss == "cross_entropy" and self.standardize:
             encoder.column_transform = _from_0_to_1(Matrix(encoder.encode(X)), encoder.column_transform, rows)
         return encoder

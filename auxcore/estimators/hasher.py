@@ -2,106 +2,159 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 from sklearn.utils import Tags
 
 from auxcore._checks import one_of, whole_number
 from auxcore._core.matrix import Matrix
-from auxcore.estimators.base import Rows
+from auxcore.estimators.arguments import Rows
+from auxcore.estimators.docstrings import with_shared_docs
+from auxcore.estimators.hash_inputs import document_weights, looks_like_words, vector_scaling, word_blocks, word_weights
+from auxcore.estimators.hash_start import start_on_principal_directions
 from auxcore.estimators.recipe import Recipe, is_auto
-from auxcore.estimators.reconstructing import (
-    ReconstructingEstimator,
-    as_targets,
-    epochs_for,
-    row_blocks,
-    unclipped_encoder,
-)
+from auxcore.estimators.reconstructing import ReconstructingEstimator, as_targets, epochs_for, row_blocks
 from auxcore.examples import Examples
-from auxcore.layers import MAX_UNITS, Layer
+from auxcore.layers import Layer
 from auxcore.noise import Gaussian
 from auxcore.tables import TableEncoder
 from auxcore.tables.sources import open_table
 
+MAX_BITS = 2**16
 _OUTPUT_OF_LOSS = {"softmax": "softmax", "squared": "identity"}
+_CODE_NOISE_STD = 1.0
+_SATURATED = 0.1
 
 
+@with_shared_docs
 @dataclass(eq=False, repr=False, kw_only=True)
 class SemanticHasher(ReconstructingEstimator):
-    """Learns short binary codes whose Hamming distance follows meaning."""
+    """Learns short binary codes of documents or vectors, such that similar rows differ in few bits.
+
+    ``hidden_layer_sizes`` are the encoder's layers. The code follows them, and the decoder is linear.
+
+    Parameters
+    ----------
+    n_bits : int
+        The length of the code.
+    code_noise_std : float, array or "auto"
+        Gaussian noise before the code's sigmoid, which pushes its activations to 0 or 1. "auto" is 1.
+    loss : {"auto", "softmax", "squared"}
+        A softmax over words, for counts and TF-IDF, or the squared error, for pixels and embeddings.
+    {parameters}
+
+    Attributes
+    ----------
+    loss_name_ : str
+        The loss in use.
+    code_layer_ : int
+        The code's place in ``network_.layers``.
+    {attributes}
+    """
 
     n_bits: int = 32
     code_noise_std: Any = "auto"
     loss: str = "auto"
 
+    _FIXED_PARAMETERS: ClassVar[tuple[str, ...]] = (*ReconstructingEstimator._FIXED_PARAMETERS, "loss", "n_bits")
+
+    def _checked_bits(self) -> int:
+        return whole_number("n_bits", self.n_bits, high=MAX_BITS)
+
     def _chosen_loss(self, X: Any) -> str:
         if one_of("loss", self.loss, ["auto", *_OUTPUT_OF_LOSS]) != "auto":
             return self.loss
-        data = open_table(X)
-        return "softmax" if sparse.issparse(data) and not (data.data < 0).any() else "squared"
+        return "softmax" if not self._categorical_columns() and looks_like_words(X) else "squared"
 
     def _tuned_recipe(self, X: Any, y: Any) -> Recipe:
-        n_rows = open_table(X).shape[0]
+        n_rows, n_columns = open_table(X).shape
         words = self._chosen_loss(X) == "softmax"
+        batch_size = int(np.clip(n_rows // 32, 32, 128))
         return Recipe(
-            (500,),
-            input_dropout=0.6 if words else 0.2,
-            dropout=0.2 if words else 0.0,
-            learning_rate_init=2e-3,
+            (int(np.clip(2 * self._checked_bits(), 256, 512 if words else 2048)),),
+            input_dropout=0.7 if words else min(0.2, n_columns / 200),
+            dropout=0.1 if words else 0.0,
+            learning_rate_init=6e-3,
+            weight_decay=0.7,
             schedule="one_cycle",
-            max_iter=epochs_for(n_rows, 128, 3000, 2, 100),
+            batch_size=batch_size,
+            max_iter=epochs_for(n_rows, batch_size, 3500 if words else 6000, 1, 50),
         )
 
     def _fit_encoder(self, X: Any, rows: Rows, recipe: Recipe, partial: bool) -> TableEncoder:
-        whole_number("n_bits", self.n_bits, high=MAX_UNITS)
-        self.loss_ = self._chosen_loss(X)
-        return unclipped_encoder(X, rows, self.standardize and self.loss_ == "squared", partial)
+        self.loss_name_ = self._chosen_loss(X)
+        encoder = super()._fit_encoder(X, rows, recipe, partial)
+        if self._has_words and not encoder.is_numeric:
+            raise ValueError("The softmax loss needs word counts or weights, but X has categories or dates.")
+        if self.standardize and encoder.is_numeric:
+            scaling = word_weights if self._has_words else vector_scaling
+            encoder.column_transform = scaling(Matrix(encoder.encode(X)), rows)
+        return encoder
+
+    @property
+    def _has_words(self) -> bool:
+        return self.loss_name_ == "softmax"
 
     def _code_layer(self) -> int:
         return len(self.recipe_.hidden_layers(self.rescale))
 
     def _layers(self, recipe: Recipe) -> list[Layer]:
-        noise = Gaussian(2.0 if is_auto(self.code_noise_std) else self.code_noise_std)
+        noise = Gaussian(_CODE_NOISE_STD if is_auto(self.code_noise_std) else self.code_noise_std)
         return [
             *recipe.hidden_layers(self.rescale),
-            Layer(self.n_bits, "sigmoid", None if noise.is_silent else noise),
-            Layer(self.encoder_.column_transform.n_inputs, _OUTPUT_OF_LOSS[self.loss_]),
+            Layer(self._checked_bits(), "sigmoid", None if noise.is_silent else noise),
+            Layer(self.encoder_.column_transform.n_inputs, _OUTPUT_OF_LOSS[self.loss_name_]),
         ]
 
     def _examples(self, X: Matrix, y: Any, sample_weight: Any, rows: Rows | None) -> Examples:
-        return Examples(X, X, rows=rows, target_transform=as_targets(self.encoder_.column_transform))
+        columns = self.encoder_.column_transform
+        weights = document_weights(X, columns) if self._has_words and self.standardize else None
+        return Examples(X, X, weights, rows=rows, target_transform=as_targets(columns))
 
     def _initialise(self, examples: Examples) -> None:
-        if self.loss_ == "softmax":
-            counts = np.asarray(examples.X.source.sum(axis=0)).ravel() + 1e-2
-            weights = self.network_.get_weights()
-            weights[-1][1][:] = np.log(counts / counts.sum())
-            self.network_.set_weights(weights)
+        """The decoder starts at the typical row, or else the bits would saturate to serve as its bias."""
+        examples.check(self.network_._model, self.trainer_.loss)
+        columns, weights = self.encoder_.column_transform, self.network_.get_weights()
+        decoder, bias = weights[-1]
+        if self._has_words:
+            counts = sum(block.sum(axis=0) for block in word_blocks(examples.X, columns, examples.row_numbers())) + 1e-2
+            bias[:] = np.log(counts / counts.sum())
+        else:
+            decoder[:] = bias[:] = 0
+        self.network_.set_weights(weights)
+        if is_auto(self.solver):
+            start_on_principal_directions(self.network_, columns, examples, self._has_words)
 
-    def _per_block(self, X: Any) -> Any:
+    def _code_blocks(self, X: Any) -> Iterator[NDArray[np.float32]]:
         matrix = self._matrix(X)
         blocks = row_blocks(matrix.n_rows, self.network_.layers[self.code_layer_].units)
         return (self.network_.activations(matrix, self.code_layer_, rows) for rows in blocks)
 
     def transform(self, X: Any) -> NDArray[np.uint8]:
         """Packed codes, as (rows, ceil(n_bits / 8)). Bit j is ``codes[:, j // 8] >> (j % 8) & 1``; spare bits are 0."""
-        return np.concatenate([np.packbits(codes > 0.5, axis=1, bitorder="little") for codes in self._per_block(X)])
+        return np.concatenate([np.packbits(codes > 0.5, axis=1, bitorder="little") for codes in self._code_blocks(X)])
 
     def real_codes(self, X: Any) -> NDArray[np.float32]:
-        """The bottleneck's activations, as (rows, n_bits). A bit is set where its activation is above a half."""
+        """The code's activations, as (rows, n_bits), for re-ranking. A bit is set where its activation exceeds 0.5."""
         return self._codes(X)
 
     def bit_balance(self, X: Any) -> NDArray[np.float64]:
-        """For each bit, the share of rows that set it. A bit near 0 or 1 tells little."""
-        return np.asarray((self._codes(X) > 0.5).mean(axis=0))
+        """For each bit, the share of rows that set it. A bit whose share is near 0 or 1 tells little."""
+        return self._share_of_rows(X, lambda codes: codes > 0.5)
 
     def saturation(self, X: Any) -> NDArray[np.float64]:
         """For each bit, the share of rows whose activation is within 0.1 of 0 or 1."""
-        return np.asarray((np.abs(self._codes(X) - 0.5) > 0.4).mean(axis=0))
+        return self._share_of_rows(X, lambda codes: np.abs(codes - 0.5) > 0.5 - _SATURATED)
+
+    def _share_of_rows(self, X: Any, test: Callable[[Any], Any]) -> NDArray[np.float64]:
+        counts, sizes = zip(*((test(codes).sum(axis=0), len(codes)) for codes in self._code_blocks(X)), strict=True)
+        if not sum(sizes):
+            raise ValueError("X has no rows.")
+        return np.asarray(sum(counts) / sum(sizes))
 
     @property
     def _n_features_out(self) -> int:

@@ -12,7 +12,9 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from auxcore._core.matrix import Matrix, Transform
 from auxcore.columns import ColumnTransform
-from auxcore.estimators.base import NetworkEstimator, Rows
+from auxcore.estimators.arguments import Rows
+from auxcore.estimators.base import NetworkEstimator
+from auxcore.estimators.recipe import Recipe
 from auxcore.layers import Layer
 from auxcore.network import Network
 from auxcore.tables import TableEncoder
@@ -26,6 +28,16 @@ class ReconstructingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin,
 
     def _code_layer(self) -> int:
         raise NotImplementedError
+
+    def _fit_encoder(self, X: Any, rows: Rows, recipe: Recipe, partial: bool) -> TableEncoder:
+        """No clipping, and no missing flags: a gap must look like a masked cell, which training teaches how to fill."""
+        encoder = TableEncoder.fit(
+            X, rows, standardize=self.standardize, clip=False, categorical=self._categorical_columns(), partial=partial
+        )
+        columns = encoder.column_transform
+        kept = (columns.scale != 0) | (columns.fill != 1)
+        encoder.column_transform = changed(columns, **{name: field[kept] for name, field in columns.arrays().items()})
+        return encoder
 
     def _learn_targets(self, y: Any, rows: Rows, sample_weight: Any, partial: bool) -> None:
         self.code_layer_ = self._code_layer()
@@ -79,15 +91,6 @@ def input_blocks(X: Matrix, columns: ColumnTransform, rows: Rows) -> Iterator[ND
 
 def changed(columns: ColumnTransform, **fields: Any) -> ColumnTransform:
     return ColumnTransform(columns.n_columns, **columns.arrays() | fields)
-
-
-def unclipped_encoder(X: Any, rows: Rows, standardize: bool, partial: bool) -> TableEncoder:
-    """Has no missing flags: a gap must look like a masked cell, which is what training teaches the network to fill."""
-    encoder = TableEncoder.fit(X, rows, standardize=standardize, clip=False, partial=partial)
-    columns = encoder.column_transform
-    is_flag = (columns.scale == 0) & (columns.fill == 1)
-    encoder.column_transform = changed(columns, **{name: field[~is_flag] for name, field in columns.arrays().items()})
-    return encoder
 
 
 def as_targets(columns: ColumnTransform, **fields: Any) -> ColumnTransform | None:

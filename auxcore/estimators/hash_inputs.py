@@ -1,0 +1,104 @@
+"""How the hasher scales words and vectors. It is all per column, so X is never copied and exports can do the same."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from auxcore._core.matrix import Matrix, Transform
+from auxcore.columns import ColumnTransform
+from auxcore.estimators.arguments import Rows
+from auxcore.estimators.reconstructing import changed, row_blocks
+from auxcore.tables.sources import Table, open_table
+
+WORD_ROW_LENGTH = 6.0  # The Euclidean length of a typical document, once weighted.
+_WORD_DENSITY = 0.1
+_SMALL_COUNT = 4
+_REPEATS = 4.0  # A word counts for at most this many times its usual value.
+_RARE = 4  # A word in this few documents links too few of them to deserve its full IDF.
+_SAMPLE_CELLS = 2**22
+
+
+def sample_of(X: Any, rows: Rows, most: int = 2**15) -> Rows:
+    """A fixed random choice of rows, with a bounded number of stored cells."""
+    count = min(max(512, _SAMPLE_CELLS * X.shape[0] // max(X.size, 1)), most)  # A sparse size counts only entries.
+    return np.sort(np.random.default_rng(0).permutation(rows)[:count])
+
+
+def looks_like_words(X: Any) -> bool:
+    """Never negative, and either nearly all zeros or a sparse matrix of small counts."""
+    data = open_table(X)
+    if isinstance(data, Table) or not data.size:
+        return False
+    data = Matrix(data).source
+    if np.fmin.reduce(data.data if sparse.issparse(data) else data, axis=None) < 0:
+        return False
+    sample = sparse.csr_array(data[sample_of(data, np.arange(data.shape[0]))])
+    values = sample.data[sample.data > 0]
+    if len(values) < _WORD_DENSITY * sample.shape[0] * sample.shape[1]:
+        return True
+    return bool(sparse.issparse(data) and (values == np.floor(values)).all() and np.median(values) <= _SMALL_COUNT)
+
+
+def word_blocks(X: Matrix, columns: ColumnTransform, rows: Rows) -> Iterator[Any]:
+    """The rows, weighted by ``columns``, as float64 CSR blocks."""
+    for numbers in row_blocks(rows, 1 + X.source.size // max(X.n_rows, 1)):
+        block = sparse.csr_array(X.source[numbers], dtype=np.float64)
+        block.data = np.minimum(np.nan_to_num(block.data) * columns.scale[block.indices], columns.high[block.indices])
+        block.eliminate_zeros()
+        yield block
+
+
+def _lengths(X: Matrix, columns: ColumnTransform, rows: Rows) -> NDArray[np.float64]:
+    return np.concatenate([np.sqrt(block.power(2).sum(axis=1)) for block in word_blocks(X, columns, rows)])
+
+
+def _typical(lengths: NDArray[np.float64]) -> float:
+    return float(np.median(lengths[lengths > 0])) if lengths.any() else 1.0
+
+
+def word_weights(X: Matrix, rows: Rows) -> ColumnTransform:
+    """Brings counts and TF-IDF alike to a capped term frequency times the square of the IDF."""
+    plain = ColumnTransform(X.n_columns, fill=0)
+    X.check_cells(Transform(plain), rows, 0)
+    documents, logs = np.zeros(X.n_columns), np.zeros(X.n_columns)
+    for block in word_blocks(X, plain, rows):
+        documents += np.bincount(block.indices, minlength=X.n_columns)
+        logs += np.bincount(block.indices, np.log(block.data), X.n_columns)
+    idf = np.log((len(rows) + 1) / (documents + 1)) + 0.1
+    rarity = idf**2 * (documents + 1) / (documents + 1 + _RARE)
+    columns = changed(plain, scale=rarity / _usual_values(idf, documents, logs), high=_REPEATS * rarity)
+    gain = WORD_ROW_LENGTH / _typical(_lengths(X, columns, rows))
+    return changed(plain, scale=gain * columns.scale, high=gain * columns.high)
+
+
+def _usual_values(idf: NDArray[np.float64], documents: NDArray[np.float64], logs: NDArray[np.float64]) -> Any:
+    """Fits the entries with a power of the IDF, which comes out near 1 for TF-IDF and at 0 for counts."""
+    entries = max(documents.sum(), 1)
+    centred = np.log(idf) - (documents * np.log(idf)).sum() / entries
+    power = np.clip((centred * logs).sum() / ((documents * centred**2).sum() + 1), 0, 1)
+    return np.exp(logs.sum() / entries + power * centred)
+
+
+def document_weights(X: Matrix, columns: ColumnTransform) -> NDArray[np.float64]:
+    """Weights under which a long document counts for no more in the loss than a typical one."""
+    X.check_cells(Transform(columns), None, 0)
+    return 1 / np.maximum(_lengths(X, columns, np.arange(X.n_rows)), WORD_ROW_LENGTH)
+
+
+def vector_scaling(X: Matrix, rows: Rows) -> ColumnTransform:
+    """Centres the columns, unless X is sparse, and gives them one scale, so that distances keep their order."""
+    X.check_cells(Transform(ColumnTransform(X.n_columns, fill=0)), rows)
+    sample = X.source[sample_of(X.source, rows)].astype(np.float64)
+    if sparse.issparse(sample):
+        centre, squares = np.zeros(X.n_columns), sparse.csr_array(sample).power(2)
+        squares.data = np.nan_to_num(squares.data)
+    else:
+        centre = np.nansum(sample, axis=0) / np.maximum(np.count_nonzero(~np.isnan(sample), axis=0), 1)
+        squares = np.nan_to_num(sample - centre) ** 2
+    scale = np.sqrt(sample.size / sample.shape[0] or 1) / _typical(np.sqrt(squares.sum(axis=1)))
+    return ColumnTransform(X.n_columns, shift=centre, scale=scale, fill=0)
