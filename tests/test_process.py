@@ -114,6 +114,16 @@ def test_many_threads_may_use_one_network():
     assert len(set(unseeded)) == 24
 
 
+@pytest.mark.parametrize("threads", [2, 7, None])
+def test_threads_that_share_a_few_rows_give_the_same_bits_and_errors(threads):
+    network, (X, _) = slow_network(), labelled(100)
+    together = network.predict(X)
+    with ThreadPoolExecutor(3) as pool, runtime.override(threads=threads):
+        assert_array_equal(np.concatenate(list(pool.map(network.predict, np.split(X, [1, 2, 5, 12, 28])))), together)
+        with pytest.raises(ValueError, match="NaN"):
+            network.predict(np.full((1, 6), np.nan))
+
+
 def test_the_default_thread_count_follows_threadpoolctl():
     with threadpool_limits(1):
         assert runtime.thread_limit() == 1

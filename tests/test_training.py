@@ -14,6 +14,7 @@ from scipy import sparse
 from small_networks import classifier, labelled, weights_of
 
 from auxcore import SGD, Adadelta, Adam, DivergenceError, Dropout, Layer, Loss, Network, Trainer, training
+from auxcore._core import runtime
 
 X, Y = labelled(200)
 OPTIMIZERS = [SGD, Adam, Adadelta]
@@ -178,21 +179,36 @@ def test_large_weights_that_fit_large_targets_are_not_divergence():
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
-@pytest.mark.parametrize("average", [False, 0.9])
+@pytest.mark.parametrize("average", [False, True])
 @pytest.mark.parametrize("store", [lambda trainer: pickle.loads(pickle.dumps(trainer)), copy.deepcopy])
 def test_a_stored_trainer_goes_on_bit_for_bit(optimizer, average, store):
-    """Most inputs are missing from most batches, so their rows of weights may be skipped."""
-    rare = sparse.random_array((200, 400), density=0.004, format="csr", random_state=0)
+    """Most inputs are zero in most batches, so without averaging or max-norm their updates are postponed."""
+    rare = sparse.random_array((200, 900), density=0.004, format="csr", random_state=0)
     layers = [Layer(150, noise=Dropout(0.5)), Layer(3, "softmax")]
-    whole, parted = (
-        Trainer(Network(400, layers, seed=0), optimizer(), batch_size=16, average_weights=average, max_norm=0.6)
-        for _ in range(2)
-    )
+    options = {"average_weights": 0.9, "max_norm": 0.6} if average else {}
+    whole, parted = (Trainer(Network(900, layers, seed=0), optimizer(), batch_size=16, **options) for _ in range(2))
     whole.fit(rare, Y, epochs=4)
     parted.fit(rare, Y, epochs=2)
     parted = store(parted)
     parted.fit(rare, Y, epochs=2)
     assert_array_equal(weights_of(parted.network), weights_of(whole.network))
+
+
+@pytest.mark.parametrize("optimizer", [SGD(weight_decay=0.1), Adam(weight_decay=0.1), Adadelta()], ids=repr)
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(("columns", "units"), [(1100, 256), (1100, 130), (33_000, 4)])
+def test_postponed_updates_and_the_choice_of_threads_change_no_bit(optimizer, form, columns, units):
+    """A max-norm that is never reached makes every step update every row."""
+    random, results = np.random.default_rng(0), []
+    rare = form(random.random((40, columns), np.float32) * (random.random((40, columns), np.float32) < 0.02))
+    for max_norm, threads in [(1e9, 1), (None, 1), (None, 2), (None, 7), (None, None)]:
+        layers = [Layer(units, noise=Dropout(0.5)), Layer(3, "softmax")]
+        network = Network(columns, layers, Dropout(0.1), seed=0, n_threads=3)
+        with runtime.override(threads=threads):
+            trainer = Trainer(network, optimizer, batch_size=7, max_norm=max_norm)
+            trainer.fit(rare, Y[:40], epochs=2, schedule="cosine")
+        results.append(weights_of(network).tobytes())
+    assert len(set(results)) == 1
 
 
 def test_a_stored_network_goes_on_with_its_stream_of_samples():
