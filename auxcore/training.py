@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from auxcore._checkpoint import Checkpoint, DivergenceError
 from auxcore._checks import number, one_of, whole_number
+from auxcore._column_decay import decay_columns
 from auxcore._core.epoch import EpochRunner, shuffled
 from auxcore._core.model import Model
 from auxcore.examples import CheckedExamples, Examples, as_examples
@@ -109,6 +110,7 @@ class Trainer:
         *,
         epochs: int = 1,
         schedule: Schedule = None,
+        column_decay: float = 0.0,
         shuffle: bool = True,
         validation: Examples | tuple[Any, ...] | Callable[[Network], float] | None = None,
         patience: int | None = None,
@@ -121,10 +123,12 @@ class Trainer:
         ``schedule`` scales the learning rate over this call. ``validation`` is (X, y), `Examples`, or a function that
         scores the network, lower being better. With it, the network ends with the best epoch's weights however the fit
         ends, and ``patience`` stops the fit after that many epochs with no improvement. ``time_limit``, in seconds, is
-        checked after each epoch, and schedules speed up so as to finish within it.
+        checked after each epoch, and schedules speed up so as to finish within it. ``column_decay`` is a group
+        lasso, applied before each epoch, that fades out the first layer's weights on the least useful columns.
         """
         whole_number("epochs", epochs)
         check_schedule(schedule)
+        number("column_decay", column_decay)
         if patience is not None and whole_number("patience", patience) and validation is None:
             raise ValueError("patience needs validation rows.")
         if time_limit is not None:
@@ -143,7 +147,7 @@ class Trainer:
                 if time_limit is not None and epoch:
                     left = max(1, min(left, int((time_limit - history.seconds) * epoch / history.seconds)))
                 span = (done, done + (1 - done) / left)
-                history.loss.append(self._run_epoch(runner, examples, schedule, span, shuffle))
+                history.loss.append(self._run_epoch(runner, examples, schedule, span, shuffle, column_decay))
                 checkpoint.check(history.loss, self._model.parameters)
                 if score is not None:
                     value, improved = checkpoint.validate(score)
@@ -200,6 +204,7 @@ class Trainer:
         schedule: Schedule,
         span: tuple[float, float],
         shuffle: bool,
+        column_decay: float,
     ) -> float:
         network, order = self.network, examples.rows
         if shuffle:
@@ -215,6 +220,8 @@ class Trainer:
                     levels[:, position, place] = factors(neuron.schedule, progress)
         self._follow_network()
         self._revision = network._revision = network._revision + 1
+        if column_decay:
+            decay_columns(network, self._model.parameters, column_decay, rates)
         try:
             loss = runner.run(order, rates, levels.reshape(len(levels), -1), network.n_threads)
         finally:

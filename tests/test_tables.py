@@ -204,7 +204,7 @@ def test_bins_are_ramps_that_can_draw_a_curve(rng):
     x = rng.uniform(-3, 3, 2000)
     inputs = fitted_inputs(np.c_[x, x > 0], n_bins=16)
     assert inputs.shape[1] == 2 + 16
-    assert np.abs(inputs[:, 2:]).max() == 1
+    assert np.abs(inputs[:, 2:]).max() == 1 / 4
     assert linear_r2(inputs, np.cos(2 * x)) > 0.99
     assert fitted_inputs(rng.normal(size=(300, 30)), n_bins=16, max_inputs=200).shape[1] == 30 + 30 * 5
 

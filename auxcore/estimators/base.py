@@ -162,7 +162,7 @@ class NetworkEstimator(FittedNetwork):
         if not continues:
             arguments.check_mask_length(self.categorical_features, n_columns)
             self.solver_recipe_ = self._tuned_recipe(X, y) if is_auto(self.solver) else Recipe.plain(self.solver)
-        self.recipe_ = self.solver_recipe_.overridden_by(self.__dict__)
+        self.recipe_ = self.solver_recipe_.overridden_by(self.__dict__, partial)
         seed = self.network_.seed if continues else int(check_random_state(self.random_state).randint(2**31))
         rows, held_out = arguments.weighted_rows(n_rows, weight), None
         if arguments.check_flag("early_stopping", self.recipe_.early_stopping) and X_val is None and not partial:
@@ -279,6 +279,7 @@ class NetworkEstimator(FittedNetwork):
             epochs=1 if partial else epochs,
             schedule=None if partial else recipe.schedule,
             validation=None if scorer is None else monitor.validate,
+            column_decay=0.0 if partial else recipe.column_decay * recipe.weight_decay,
             time_limit=self.time_limit,
             callbacks=[monitor.record, *callbacks],
             progress=bool(self.verbose) and not partial,

@@ -37,14 +37,19 @@ class Recipe:
     label_smoothing: float = 0.0
     scoring: Any = None
     n_bins: int = 0
+    column_decay: float = 0.0  # as a multiple of weight_decay, so that turning that off turns off both
+    steady_rate: float | None = None  # takes the place of learning_rate_init where no schedule lowers it
     optimizer: Optimizer = Adam()  # noqa: RUF009 (it is frozen)
 
     @classmethod
     def plain(cls, solver: str) -> Recipe:
         return cls(optimizer=OPTIMIZERS[one_of("solver", solver, ["auto", *OPTIMIZERS])]())
 
-    def overridden_by(self, parameters: dict[str, Any]) -> Recipe:
+    def overridden_by(self, parameters: dict[str, Any], partial: bool = False) -> Recipe:
         given = {field.name: parameters.get(field.name, "auto") for field in fields(self)}
+        if self.steady_rate and is_auto(given["learning_rate_init"]):
+            is_steady = partial or given["schedule"] in (None, "constant")
+            given["learning_rate_init"] = self.steady_rate if is_steady else "auto"
         return replace(self, **{name: value for name, value in given.items() if not is_auto(value)})
 
     def build_optimizer(self) -> Optimizer:

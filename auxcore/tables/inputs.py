@@ -86,7 +86,8 @@ def _add_bins(
     is_bin = wanted[:, None] & (edges[:, 1:] > edges[:, :-1])
     chosen, lower, upper = np.nonzero(is_bin)[0], edges[:, :-1][is_bin], edges[:, 1:][is_bin]
     is_below = upper <= median[chosen]
-    inputs.add_ramps(source[chosen], np.where(is_below, upper, lower), np.where(is_below, lower, upper), 1.0)
+    height = n_bins**-0.5  # Together a column's bins then weigh as much as the column, however many there are.
+    inputs.add_ramps(source[chosen], np.where(is_below, upper, lower), np.where(is_below, lower, upper), height)
 
 
 def dense_inputs(
