@@ -94,6 +94,10 @@ def test_only_early_stopping_cuts_a_fit_short(solver, early_stopping, epochs):
     assert with_own_validation(model.set_params(scoring=lambda *_: 0), LABELS).n_iter_ == epochs
 
 
+def test_asking_for_early_stopping_is_enough_to_get_it():
+    assert AuxMLPRegressor(4, early_stopping=True, max_iter=99, scoring=lambda *_: 0).fit(X, VALUES).n_iter_ == 12
+
+
 @pytest.mark.parametrize("table", [FRAME, dict(FRAME.items()), sparse.coo_array(X), X.tolist()])
 def test_a_scorer_gets_a_stratified_share_of_the_users_own_rows(table):
     y, seen = np.array(["common"] * 279 + ["rare"] * 20 + ["single"]), []

@@ -40,6 +40,7 @@ validation_fraction : float
     The share of rows to hold out, unless `fit` is given its own.
 n_iter_no_change : int, None or "auto"
     Stop once more than this many epochs in a row have not improved the score. None never stops.
+    With ``early_stopping=True``, "auto" is 10.
 time_limit : float, optional
     Seconds of training, checked after each epoch. The schedule speeds up so as to finish within them.
 callbacks : list of functions, optional

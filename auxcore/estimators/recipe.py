@@ -50,6 +50,8 @@ class Recipe:
         if self.steady_rate and is_auto(given["learning_rate_init"]):
             is_steady = partial or given["schedule"] in (None, "constant")
             given["learning_rate_init"] = self.steady_rate if is_steady else "auto"
+        if given["early_stopping"] is True and is_auto(given["n_iter_no_change"]) and self.n_iter_no_change is None:
+            given["n_iter_no_change"] = Recipe.n_iter_no_change  # Whoever asks for early stopping expects a stop.
         return replace(self, **{name: value for name, value in given.items() if not is_auto(value)})
 
     def build_optimizer(self) -> Optimizer:

@@ -36,7 +36,7 @@ class SupervisedEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Net
             raise ValueError("pretrained must be what a fitted autoencoder's pretrained_encoder() returns.")
         network = self.pretrained[1]
         self.solver_recipe_ = replace(self.solver_recipe_, hidden_layer_sizes=tuple(network.widths[1:]))
-        self.recipe_ = self.solver_recipe_.overridden_by(self.__dict__)
+        self.recipe_ = self.solver_recipe_.overridden_by(self.__dict__, partial)
         super()._start(X, y, sample_weight, rows, seed, partial)
         self.network_.set_weights(network.get_weights() + self.network_.get_weights()[len(network.layers) :])
 
