@@ -99,8 +99,10 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, aux_span unit
 /* `inputs` starts at a multiple of AUX_PAD and `units` at a panel. Passing the gradient back takes all units.
  * The two tiles sum the input gradient in different orders, so the choice looks at the whole layer, not the range. */
 static void backward(const aux_backward *pass, aux_span inputs, aux_span units, float *scratch) {
-  static const tile_costs with_dots = {.listing = 1.5f, .per_entry = 12, .per_entry_vector = 3, .dense_vector = 2};
-  static const tile_costs gradient_only = {.listing = 1.2f, .per_entry = 5, .per_entry_vector = 2, .dense_vector = 1};
+  /* Only the sparse tile hides the update's trips to memory behind a few rows' arithmetic. */
+  float extra_rows = aux_streams_weights(pass->inputs, pass->units) ? 22 : 3;
+  tile_costs with_dots = {.listing = 1.5f, .per_entry = 12, .per_entry_vector = 3.2f, .dense_vector = 2, .dense_extra_rows = extra_rows};
+  tile_costs gradient_only = {.listing = 1.2f, .per_entry = 5, .per_entry_vector = 2.2f, .dense_vector = 1, .dense_extra_rows = extra_rows};
   if (inputs.begin >= inputs.end || units.begin >= units.end) return;
   bool thin = pass->input.dense.data && !pass->missed && (pass->variance_ratio || pass->units <= THIN_UNITS);
   bool sparse = !pass->input.dense.data ||

@@ -20,19 +20,24 @@ static const float zero_row[AUX_PANEL] = {0};
 
 INLINE void dense_tile(const int ROWS, const int VECTORS, const dense_product *p, int row, int column, lookahead *shared) {
   vec sum[8][TILE_VECTORS];
-  const float *a = p->a + row * p->a_row, *b = p->b + column, *start = p->start + row * p->start_row + column;
+  const float *b = p->b + column, *start = p->start + row * p->start_row + column;
   const ptrdiff_t a_row = p->a_row, a_step = p->a_step, b_step = p->b_step;
   lookahead ahead = *shared;
+  /* One pointer serves two rows. Left to itself, the compiler keeps an offset for each and runs out of registers. */
+  const float *a[4];
+  UNROLL for (int r = 0; r < ROWS; r += 2) a[r / 2] = p->a + (row + r) * a_row;
   UNROLL for (int r = 0; r < ROWS; r++)
     UNROLL for (int v = 0; v < VECTORS; v++) sum[r][v] = vload(start + r * p->start_row + v * LANES);
-  for (int k = p->depth; k > 0; k--, a += a_step, b += b_step) {
+  for (int k = p->depth; k > 0; k--, b += b_step) {
+    UNROLL for (int r = 0; r < ROWS; r += 2) KEEP_IN_REGISTER(a[r / 2]);
     vec right[TILE_VECTORS];
     UNROLL for (int v = 0; v < VECTORS; v++) right[v] = vload(b + v * LANES);
     if (VECTORS > 1) advance(&ahead);
     UNROLL for (int r = 0; r < ROWS; r++) {
-      vec left = vsplat(a[r * a_row]);
+      vec left = vsplat(a[r / 2][r % 2 * a_row]);
       UNROLL for (int v = 0; v < VECTORS; v++) sum[r][v] = vfma(left, right[v], sum[r][v]);
     }
+    UNROLL for (int r = 0; r < ROWS; r += 2) a[r / 2] += a_step;
   }
   const aux_block c = p->c;
   UNROLL for (int r = 0; r < ROWS; r++)
@@ -56,8 +61,9 @@ static __attribute__((noinline)) void multiply_dense(const dense_product *p) {
   lookahead ahead = p->next ? look_ahead(p->next, p->next_floats, tiles * (size_t)p->depth) : (lookahead){(uintptr_t)p, 0};
   int column = 0;
   for (; p->width - column >= STRIP; column += STRIP) dense_strip(TILE_VECTORS, p, column, &ahead);
-  for (; TILE_VECTORS > 2 && p->width - column >= 2 * LANES; column += 2 * LANES) dense_strip(2, p, column, &ahead);
-  if (column < p->width) dense_strip(1, p, column, &ahead);
+  if (TILE_VECTORS > 3 && p->width - column == 3 * LANES) dense_strip(3, p, column, &ahead);
+  else if (TILE_VECTORS > 2 && p->width - column == 2 * LANES) dense_strip(2, p, column, &ahead);
+  else if (column < p->width) dense_strip(1, p, column, &ahead);
 }
 
 /* Cuts the depth into blocks whose strip of B stays in the first cache. With `streams`, B is one run of memory that

@@ -65,22 +65,37 @@ static void transform_row(const aux_matrix *matrix, const aux_transform *transfo
   }
 }
 
+INLINE bool is_plain_floats(const aux_matrix *matrix, const aux_transform *transform) {
+  return !matrix->indptr && !transform && !matrix->doubles && matrix->column_stride == 1;
+}
+
+/* Copies n floats and pads them. Returns a mask that is set somewhere if any is not finite. */
+INLINE ivec copy_checked(const float *from, int n, float *to) {
+  ivec broken = {0};
+  for (int j = 0; j < aux_padded(n); j += LANES) {
+    vec x = j + LANES <= n ? vload(from + j) : j < n ? vload_first(from + j, n - j) : vsplat(0);
+    broken |= ~(vabs(x) <= FLT_MAX);
+    vstore(to + j, x + 0.0f); /* masking by multiplication leaves -0, which the listing would not skip */
+  }
+  return broken;
+}
+
 /* Writes n values and their padding. */
 INLINE void gather_row(const aux_matrix *matrix, const aux_transform *transform, int64_t row, int n, float *restrict out) {
   ptrdiff_t start = row * matrix->row_stride;
   UNROLL for (int j = LANES; j <= AUX_PAD; j += LANES) vstore(out + aux_padded(n) - j, vsplat(0));
-  if (matrix->indptr) expand_csr_row(matrix, transform, row, n, out);
+  if (is_plain_floats(matrix, transform)) copy_checked((const float *)matrix->data + start, n, out);
+  else if (matrix->indptr) expand_csr_row(matrix, transform, row, n, out);
   else if (transform) transform_row(matrix, transform, start, n, out);
-  else if (!matrix->doubles && matrix->column_stride == 1) memcpy(out, (const float *)matrix->data + start, (size_t)n * sizeof *out);
   else
     for (int j = 0; j < n; j++) out[j] = (float)matrix_value(matrix, start + j * matrix->column_stride);
 }
 
 /* Shuffled rows are cache misses; the hardware takes over after a row's first lines. */
-INLINE void prefetch_row(const aux_matrix *matrix, int64_t row) {
+INLINE void prefetch_row(const aux_matrix *matrix, int64_t row, int columns) {
   if (matrix->indptr) return;
   uintptr_t start = (uintptr_t)matrix->data + (uintptr_t)(row * matrix->row_stride * (matrix->doubles ? 8 : 4));
-  UNROLL for (int line = 0; line < 3; line++) __builtin_prefetch((const void *)(start + 64 * line));
+  for (int line = 0; line < aux_min(8, columns / AUX_PAD + 1); line++) __builtin_prefetch((const void *)(start + 64 * line));
 }
 
 static bool gather_lists(const aux_model *model, const aux_matrix *matrix, aux_selection selection, aux_span rows,
@@ -104,13 +119,17 @@ static bool gather_lists(const aux_model *model, const aux_matrix *matrix, aux_s
 static bool gather(const aux_model *model, const aux_matrix *matrix, aux_selection selection, aux_span rows,
                    const aux_batch *batch) {
   if (!batch->dense.data) return gather_lists(model, matrix, selection, rows, &batch->lists);
-  int n = model->layers[0].inputs;
-  for (int row = rows.begin; row < rows.end; row++) {
-    if (row + 8 < rows.end) prefetch_row(matrix, aux_selected(selection, row + 8));
-    gather_row(matrix, model->transform, aux_selected(selection, row), n, aux_row(batch->dense, row));
-  }
+  const aux_matrix source = *matrix;
+  const aux_block dense = batch->dense;
+  const int n = model->layers[0].inputs;
+  const bool plain = is_plain_floats(matrix, model->transform);
   ivec broken = {0};
-  for (int row = rows.begin; row < rows.end; row++)
-    for (int j = 0; j < n; j += LANES) broken |= ~(vabs(vload(aux_row(batch->dense, row) + j)) <= FLT_MAX);
+  for (int row = rows.begin; row < rows.end; row++) {
+    if (row + 8 < rows.end) prefetch_row(&source, aux_selected(selection, row + 8), model->n_columns);
+    int64_t at = aux_selected(selection, row);
+    if (plain) broken |= copy_checked((const float *)source.data + at * source.row_stride, n, aux_row(dense, row));
+    else gather_row(matrix, model->transform, at, n, aux_row(dense, row));
+  }
+  for (int row = rows.begin; !plain && row < rows.end; row++) broken |= copy_checked(aux_row(dense, row), n, aux_row(dense, row));
   return vsum(vfloat(broken)) == 0;
 }

@@ -17,14 +17,14 @@ static float probe_density(aux_block values, aux_span rows, int units) {
   return vsum(vfloat(count)) / ((float)probed * (float)units);
 }
 
-/* Costs per input cell, in dense multiply-adds of one vector. */
-typedef struct { float listing, per_entry, per_entry_vector, dense_vector; } tile_costs;
+/* Measured costs per input cell, in dense multiply-adds of one vector. The dense tile also pays for each visit to the
+ * weights, as much as for `dense_extra_rows` more rows. */
+typedef struct { float listing, per_entry, per_entry_vector, dense_vector, dense_extra_rows; } tile_costs;
 
 static bool sparse_is_cheaper(aux_tiles tiles, tile_costs costs, aux_block values, aux_span rows,
                               int inputs, int units) {
   if (tiles != AUX_TILES_AUTO) return tiles == AUX_TILES_SPARSE;
-  /* A dense tile of few rows is bound by reading the weights. */
-  float vectors = (float)aux_padded(units) / LANES, few_rows = 1 + 4.0f / (float)(rows.end - rows.begin);
+  float vectors = (float)aux_padded(units) / LANES, few_rows = 1 + costs.dense_extra_rows / (float)(rows.end - rows.begin);
   float saving = costs.dense_vector * vectors * few_rows - costs.listing;
   return saving > 0 && probe_density(values, rows, inputs) * (costs.per_entry + costs.per_entry_vector * vectors) < saving;
 }

@@ -22,7 +22,7 @@ INLINE void sparse_tile(const int VECTORS, const bool DOTS, const sparse_product
   }
   for (int e = 0; e < p->count; e++) {
     const float *row = p->rows + column + p->index[e] * p->stride;
-    __asm__("" : "+r"(row)); /* one address register: indexed loads are slower */
+    KEEP_IN_REGISTER(row); /* one address register: indexed loads are slower */
     vec value = vsplat(p->value[e]), dot[2] = {0};
     if (ahead) advance(ahead);
     UNROLL for (int v = 0; v < VECTORS; v++) {
@@ -38,8 +38,7 @@ INLINE void sparse_tile(const int VECTORS, const bool DOTS, const sparse_product
 
 INLINE void multiply_sparse(const bool DOTS, const sparse_product *p, int width, lookahead *ahead) {
   int column = 0;
-  for (; width - column >= 8 * LANES; column += 8 * LANES) sparse_tile(8, DOTS, p, column, ahead);
-  if (width - column >= 4 * LANES) sparse_tile(4, DOTS, p, column, ahead), column += 4 * LANES;
-  if (width - column >= 2 * LANES) sparse_tile(2, DOTS, p, column, ahead), column += 2 * LANES;
-  if (width - column >= LANES) sparse_tile(1, DOTS, p, column, ahead);
+  for (; width - column >= SPARSE_VECTORS * LANES; column += SPARSE_VECTORS * LANES) sparse_tile(SPARSE_VECTORS, DOTS, p, column, ahead);
+  UNROLL for (int vectors = 1; vectors < SPARSE_VECTORS; vectors++)
+    if (width - column == vectors * LANES && vectors * LANES % AUX_PAD == 0) sparse_tile(vectors, DOTS, p, column, ahead);
 }

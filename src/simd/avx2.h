@@ -6,6 +6,7 @@ INLINE vec vin_register(vec x) {
   return x;
 }
 INLINE vec vfma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE vec vload_first(const float *from, int count) { return _mm256_maskload_ps(from, (__m256i)(vlanes() < count)); }
 INLINE vec vmax(vec bound, vec x) { return _mm256_max_ps(bound, x); }
 INLINE vec vmin(vec bound, vec x) { return _mm256_min_ps(bound, x); }
 INLINE vec vsqrt(vec x) { return _mm256_sqrt_ps(x); }

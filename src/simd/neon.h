@@ -6,6 +6,11 @@ INLINE vec vin_register(vec x) {
   return x;
 }
 INLINE vec vfma(vec a, vec b, vec c) { return vfmaq_f32(c, a, b); }
+INLINE vec vload_first(const float *from, int count) {
+  vec x = {0};
+  UNROLL for (int i = 0; i < LANES; i++) x[i] = i < count ? from[i] : 0;
+  return x;
+}
 INLINE vec vmax(vec bound, vec x) { return vmaxq_f32(bound, x); }
 INLINE vec vmin(vec bound, vec x) { return vminq_f32(bound, x); }
 INLINE vec vsqrt(vec x) { return vsqrtq_f32(x); }

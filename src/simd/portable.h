@@ -5,6 +5,10 @@ enum { LANES = 4, REGISTERS = 16 };
 /* Stops the compiler from loading x again for each use. */
 INLINE vec vin_register(vec x) { return x; }
 INLINE vec vfma(vec a, vec b, vec c) { return a * b + c; }
+/* The first `count` lanes, 0 to LANES, and zeros after them. Nothing past them is read. */
+INLINE vec vload_first(const float *from, int count) {
+  return (vec){count > 0 ? from[0] : 0, count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, count > 3 ? from[3] : 0};
+}
 /* Both return x where it is NaN. */
 INLINE vec vmax(vec bound, vec x) { return vselect(bound > x, bound, x); }
 INLINE vec vmin(vec bound, vec x) { return vselect(bound < x, bound, x); }

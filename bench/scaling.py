@@ -1,0 +1,104 @@
+"""How the paper's network scales with threads, with a second fit beside it, and with ten times the rows.
+
+Usage: python -m bench.scaling DATA. Linux only.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from auxcore import AuxMLPClassifier
+from bench.datasets import mnist
+from bench.race.worker import peak_bytes
+
+PAPER = {"hidden_layer_sizes": (2000, 2000), "solver": "adadelta", "dropout": 0.5}
+SMALL = {"hidden_layer_sizes": (128, 128), "solver": "adam", "dropout": 0.1}
+PLAIN = {"early_stopping": False, "standardize": False, "random_state": 0}
+SPAWN = multiprocessing.get_context("spawn")
+
+
+def epoch_seconds(model: AuxMLPClassifier, X: np.ndarray, y: np.ndarray, threads: int) -> float:
+    stamps: list[float] = []
+    model.set_params(n_threads=threads, max_iter=2, callbacks=[lambda _: stamps.append(time.perf_counter())])
+    model.fit(X, y)
+    return stamps[1] - stamps[0]
+
+
+def report_threads(X: np.ndarray, y: np.ndarray) -> None:
+    model = AuxMLPClassifier(**PAPER, **PLAIN, max_iter=1, warm_start=True).fit(X, y)
+    # Taking turns, so that both see the same sparsity and the same machine.
+    turns = [[epoch_seconds(model, X[:6400], y[:6400], threads) for threads in (1, 2)] for _ in range(5)]
+    one, two = np.median(turns, axis=0) / 50
+    serial = max(0.0, 2 * two / one - 1)
+    print(f"one thread {one * 1e3:.2f} ms a step, two {two * 1e3:.2f} ms: {one / two:.2f}x")
+    predictions = ", ".join(f"{1 / (serial + (1 - serial) / n):.1f}x on {n}" for n in (4, 16, 64))
+    print(f"Karp-Flatt serial fraction {serial:.1%}; by Amdahl's law {predictions}")
+
+
+def timed_fit(settings: dict[str, Any], X: np.ndarray, y: np.ndarray, start: Any) -> float:
+    start.wait()
+    begin = time.perf_counter()
+    AuxMLPClassifier(**settings, **PLAIN).fit(X, y)
+    return time.perf_counter() - begin
+
+
+def report_two_fits(name: str, settings: dict[str, Any], X: np.ndarray, y: np.ndarray) -> None:
+    with SPAWN.Manager() as manager, ProcessPoolExecutor(2, SPAWN) as pool:
+
+        def run(count: int) -> float:
+            start = manager.Barrier(count)
+            fits = [pool.submit(timed_fit, settings, X, y, start) for _ in range(count)]
+            return max(fit.result() for fit in fits)
+
+        run(2)
+        in_turn, at_once = run(1) + run(1), run(2)
+    print(f"two fits of {name}: in turn {in_turn:.2f} s, at once {at_once:.2f} s: {at_once / in_turn:.2f}x")
+
+
+def fit_and_predict(rows: int) -> tuple[float, float, int]:
+    """Seconds to fit and to predict, and the peak memory that they add to the data's."""
+    random = np.random.default_rng(0)
+    X = random.standard_normal((rows, 32), np.float32)
+    y = (X[:, 0] * X[:, 1] > 0).astype(np.int8)
+    model = AuxMLPClassifier(**SMALL, **PLAIN, max_iter=2)
+    model.fit(X[:1000], y[:1000])
+    with open("/proc/self/statm") as statm:
+        before = int(statm.read().split()[1]) * resource.getpagesize()
+    begin = time.perf_counter()
+    model.fit(X, y)
+    fitted = time.perf_counter()
+    model.predict_proba(X)
+    return fitted - begin, time.perf_counter() - fitted, peak_bytes() - before
+
+
+def report_rows() -> None:
+    results = []
+    for rows in (500_000, 5_000_000):
+        with ProcessPoolExecutor(1, SPAWN) as pool:
+            fit, predict, memory = pool.submit(fit_and_predict, rows).result()
+        print(f"{rows:,} rows of 32 columns: fit {fit:.2f} s, predict {predict:.3f} s, {memory / 1e6:.0f} MB more")
+        results.append((fit, predict, memory, rows))
+    small, large = np.array(results)
+    per_row = (large[2] - small[2]) / (large[3] - small[3])
+    print(f"fit {large[0] / small[0]:.1f}x, predict {large[1] / small[1]:.1f}x, {per_row:.0f} bytes for each added row")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m bench.scaling", description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that bench/datasets.py describes")
+    digits = mnist(parser.parse_args().data)
+    X, y = digits.X_train, digits.y_train
+    report_threads(X, y)
+    report_two_fits("the paper's network", PAPER | {"max_iter": 2}, X[:20000], y[:20000])
+    report_two_fits("a small network", SMALL | {"max_iter": 100}, X[:20000, 392:424].copy(), y[:20000])
+    report_rows()
+
+
+if __name__ == "__main__":
+    main()
