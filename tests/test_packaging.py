@@ -24,7 +24,7 @@ def test_types_and_headers_are_installed():
     assert (package / "cython_api.pxd").is_file()
     assert Path(auxcore.get_include(), "auxcore.h").is_file()
     extensions = list((package / "_core").glob(f"*{EXTENSION_SUFFIXES[0]}"))
-    with_python_names = [path for path in extensions if not path.name.startswith("step.")]
+    with_python_names = [path for path in extensions if not path.name.startswith(("step.", "pace."))]
     assert with_python_names
     assert [
         path.name for path in with_python_names if not path.with_name(f"{path.name.split('.')[0]}.pyi").exists()
