@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.special import logit
 from sklearn.utils import Tags
 
 from auxcore._checks import number, one_of, whole_number
@@ -24,10 +25,12 @@ from auxcore.estimators.reconstructing import (
     changed,
     epochs_for,
     input_blocks,
+    mean_input,
     row_blocks,
 )
 from auxcore.examples import Examples
 from auxcore.layers import Layer
+from auxcore.losses import Loss
 from auxcore.network import Network
 from auxcore.noise import AuxiliaryNeuron
 from auxcore.tables import TableEncoder
@@ -36,6 +39,8 @@ from auxcore.tables.scaling import MOSTLY_ZERO
 from auxcore.tables.sources import open_table
 
 _OUTPUT_OF_LOSS = {"squared": "identity", "cross_entropy": "sigmoid"}
+_GROSS_ERROR = 4.0  # In spreads. Beyond it the loss is linear, so that one wild cell cannot take over training.
+_IMPUTATION_PASSES = 4
 _CONSTANT_SPREAD = 1e-5  # of a constant's size: far above float32's rounding, and below any change that was meant
 
 
@@ -74,20 +79,24 @@ class DenoisingAutoencoder(ReconstructingEstimator):
 
     _FIXED_PARAMETERS: ClassVar[tuple[str, ...]] = (*ReconstructingEstimator._FIXED_PARAMETERS, "loss", "code_size")
 
+    def _code_size(self, default: int) -> int:
+        return default if is_auto(self.code_size) else whole_number("code_size", self.code_size)
+
     def _tuned_recipe(self, X: Any, y: Any) -> Recipe:
         data = open_table(X)
         n_rows, n_columns = data.shape
-        code = min(max(n_columns // 2, 2), 64) if is_auto(self.code_size) else whole_number("code_size", self.code_size)
+        code = self._code_size(32 if n_columns <= 128 else 64)
         width = max(int(np.clip(8 * n_columns, 128, 512)), 2 * code)
         batch_size = int(np.clip(n_rows // 16, 16, 128))
         return Recipe(
             (width, code, width),
             input_dropout=0.15,
-            input_noise_std=0.0 if sparse.issparse(data) else 0.1,  # Gaussian noise would make sparse rows dense.
+            input_noise_std=0.0 if sparse.issparse(data) else 0.2,  # Gaussian noise would make sparse rows dense.
             learning_rate_init=3e-3,
+            steady_rate=5e-4,
             schedule="one_cycle",
             batch_size=batch_size,
-            max_iter=epochs_for(n_rows, batch_size, 8000, 3, 200),
+            max_iter=epochs_for(n_rows, batch_size, 8000, 1, 200),
             early_stopping=True,
             n_iter_no_change=None,
         )
@@ -107,7 +116,7 @@ class DenoisingAutoencoder(ReconstructingEstimator):
 
     def _layers(self, recipe: Recipe) -> list[Layer]:
         layers, at = recipe.hidden_layers(self.rescale), self.code_layer_
-        units = layers[at].units if is_auto(self.code_size) else whole_number("code_size", self.code_size)
+        units = self._code_size(layers[at].units)
         # No unit of a tanh code dies, and it is bounded, so that a gross outlier cannot be copied to the output.
         is_bottleneck = is_auto(self.activation) and 0 < at < len(layers) - 1
         layers[at] = Layer(units, "tanh" if is_bottleneck else layers[at].activation, layers[at].noise)
@@ -116,27 +125,38 @@ class DenoisingAutoencoder(ReconstructingEstimator):
     def _input_noise(self, recipe: Recipe) -> list[AuxiliaryNeuron]:
         return recipe.input_noise(None, column_of_input(self.encoder_), self.n_features_in_)
 
+    def _loss(self, recipe: Recipe) -> Loss | None:
+        is_tuned = is_auto(self.solver) and self.standardize and self.loss == "squared"
+        return Loss("huber", _GROSS_ERROR) if is_tuned else None
+
     def _examples(self, X: Matrix, y: Any, sample_weight: Any, rows: Rows | None) -> Examples:
         bounds = {"low": 0, "high": 1} if self.trainer_.loss.takes_raw_scores and self.standardize else {}
         targets = as_targets(self.encoder_.column_transform, fill=np.nan, **bounds)
         return Examples(X, X, rows=rows, target_transform=targets, missing_targets=targets is not None)
 
     def _initialise(self, examples: Examples) -> None:
-        """A constant column starts with no weights. Its gradient is then 0, so any error there is a real change."""
         self.error_weights_ = np.ones(self.network_.n_inputs)
         self.constant_inputs_ = self._constant_inputs(examples)
-        weights = self.network_.get_weights()
+        weights, is_sigmoid = self.network_.get_weights(), self.trainer_.loss.takes_raw_scores
+        if is_auto(self.solver):  # The output starts at the mean row, or else the code would saturate to supply it.
+            mean = mean_input(examples, self.encoder_.column_transform, _GROSS_ERROR)
+            weights[-1][1][:] = logit(np.clip(mean, 1e-3, 1 - 1e-3)) if is_sigmoid else mean
+        # A constant column starts with no weights. Its gradient is then 0, so any error there is a real change.
         weights[0][0][self.constant_inputs_] = 0
         weights[-1][0][:, self.constant_inputs_] = 0
-        weights[-1][1][self.constant_inputs_] = -30 if self.trainer_.loss.takes_raw_scores else 0
+        weights[-1][1][self.constant_inputs_] = -30 if is_sigmoid else 0
         self.network_.set_weights(weights)
+
+    def _nonzero_counts(self, examples: Examples) -> NDArray[np.intp]:
+        blocks = input_blocks(examples.X, self.encoder_.column_transform, examples.row_numbers())
+        return np.asarray(sum(np.count_nonzero(block, axis=0) for block in blocks))
 
     def _constant_inputs(self, examples: Examples) -> NDArray[np.bool_]:
         """Scaled numbers that are always 0, unless they share a unit with a mostly-zero block, as blank pixels do."""
         columns = self.encoder_.column_transform
         if not self.standardize or sparse.issparse(examples.X.source):
             return np.zeros(columns.n_inputs, bool)
-        counts = sum(np.count_nonzero(x, axis=0) for x in input_blocks(examples.X, columns, examples.row_numbers()))
+        counts = self._nonzero_counts(examples)
         varying = counts[(counts > 0) & ~columns.indicator]
         is_block = varying.sum() < (1 - MOSTLY_ZERO) * examples.n_rows * len(varying)
         return np.asarray((counts == 0) & ~columns.indicator & ((columns.shift != 0) | ~is_block))
@@ -147,11 +167,18 @@ class DenoisingAutoencoder(ReconstructingEstimator):
         rows = next(row_blocks(examples.row_numbers(), columns.n_inputs))
         examples.X.check_cells(Transform(columns), examples.rows)
         X, clean = examples.X.source[rows], examples.X.transformed(Transform(changed(columns, fill=np.nan)), rows)
-        return lambda network: np.nansum(np.square(network.sample(X, 1, seed=0)[0] - clean, dtype=float)) / len(rows)
+
+        def error(network: Network) -> float:
+            errors = np.minimum(np.abs(network.sample(X, 1, seed=0)[0] - clean), limit)
+            return float(np.nansum(errors**2, dtype=np.float64)) / len(rows)
+
+        limit = _GROSS_ERROR if self.standardize else np.inf  # One wild cell must not choose the epoch.
+        return error
 
     def _after_fit(self, training: Examples, validation: Examples | None) -> None:
-        if self.constant_inputs_.any():
-            self.constant_inputs_ = self.constant_inputs_ & self._constant_inputs(training)
+        for examples in training, validation:
+            if examples is not None and self.constant_inputs_.any():
+                self.constant_inputs_ = self.constant_inputs_ & (self._nonzero_counts(examples) == 0)
         self.error_weights_ = np.where(self.constant_inputs_, _CONSTANT_SPREAD**-2, 1.0)
         self.threshold_ = None if validation is None else self._threshold(validation.X, validation.row_numbers())
 
@@ -174,10 +201,16 @@ class DenoisingAutoencoder(ReconstructingEstimator):
         """A copy of X, laid out as by `reconstruct`, with only its missing cells replaced."""
         matrix = self._matrix(X)
         cells, missing = given_cells(self.encoder_, X)
-        matrix.check_cells(Transform(self.encoder_.column_transform))
+        columns, network = self.encoder_.column_transform, self._without_noise(slice(None))
+        matrix.check_cells(Transform(columns))
+        with_gaps = Transform(changed(columns, fill=np.nan))
         for rows in row_blocks(np.flatnonzero(missing.any(axis=1)), self.network_.n_inputs):
-            restored = decode(self.encoder_, self.network_.predict(matrix, rows))
-            cells[rows] = np.where(missing[rows], restored, cells[rows])
+            given = matrix.transformed(with_gaps, rows)
+            guess = np.zeros_like(given)
+            # A gap starts as a typical value, which the network half believes; each pass sheds some of that belief.
+            for _ in range(_IMPUTATION_PASSES):
+                guess = network.predict(np.where(np.isnan(given), guess, given))
+            cells[rows] = np.where(missing[rows], decode(self.encoder_, guess), cells[rows])
         return cells
 
     def _decoded(self, network: Network, X: Matrix) -> NDArray[Any]:

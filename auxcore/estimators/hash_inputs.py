@@ -12,21 +12,16 @@ from scipy import sparse
 from auxcore._core.matrix import Matrix, Transform
 from auxcore.columns import ColumnTransform
 from auxcore.estimators.arguments import Rows
-from auxcore.estimators.reconstructing import changed, row_blocks
+from auxcore.estimators.reconstructing import changed, row_blocks, sample_of
+from auxcore.tables.scaling import SortedColumns
 from auxcore.tables.sources import Table, open_table
 
 WORD_ROW_LENGTH = 6.0  # The Euclidean length of a typical document, once weighted.
 _WORD_DENSITY = 0.1
 _SMALL_COUNT = 4
+_WILD = 10.0  # A cell larger than this many typical rows' lengths is capped, or it would take over the loss.
 _REPEATS = 4.0  # A word counts for at most this many times its usual value.
 _RARE = 4  # A word in this few documents links too few of them to deserve its full IDF.
-_SAMPLE_CELLS = 2**22
-
-
-def sample_of(X: Any, rows: Rows, most: int = 2**15) -> Rows:
-    """A fixed random choice of rows, with a bounded number of stored cells."""
-    count = min(max(512, _SAMPLE_CELLS * X.shape[0] // max(X.size, 1)), most)  # A sparse size counts only entries.
-    return np.sort(np.random.default_rng(0).permutation(rows)[:count])
 
 
 def looks_like_words(X: Any) -> bool:
@@ -48,7 +43,8 @@ def word_blocks(X: Matrix, columns: ColumnTransform, rows: Rows) -> Iterator[Any
     """The rows, weighted by ``columns``, as float64 CSR blocks."""
     for numbers in row_blocks(rows, 1 + X.source.size // max(X.n_rows, 1)):
         block = sparse.csr_array(X.source[numbers], dtype=np.float64)
-        block.data = np.minimum(np.nan_to_num(block.data) * columns.scale[block.indices], columns.high[block.indices])
+        at = block.indices
+        block.data = np.clip(np.nan_to_num(block.data) * columns.scale[at], columns.low[at], columns.high[at])
         block.eliminate_zeros()
         yield block
 
@@ -94,11 +90,15 @@ def vector_scaling(X: Matrix, rows: Rows) -> ColumnTransform:
     """Centres the columns, unless X is sparse, and gives them one scale, so that distances keep their order."""
     X.check_cells(Transform(ColumnTransform(X.n_columns, fill=0)), rows)
     sample = X.source[sample_of(X.source, rows)].astype(np.float64)
+    centre = np.zeros(X.n_columns)
     if sparse.issparse(sample):
-        centre, squares = np.zeros(X.n_columns), sparse.csr_array(sample).power(2)
-        squares.data = np.nan_to_num(squares.data)
+        sample.data = np.nan_to_num(sample.data)
+        length = _typical(np.sqrt(sparse.csr_array(sample).power(2).sum(axis=1)))
     else:
-        centre = np.nansum(sample, axis=0) / np.maximum(np.count_nonzero(~np.isnan(sample), axis=0), 1)
-        squares = np.nan_to_num(sample - centre) ** 2
-    scale = np.sqrt(sample.size / sample.shape[0] or 1) / _typical(np.sqrt(squares.sum(axis=1)))
-    return ColumnTransform(X.n_columns, shift=centre, scale=scale, fill=0)
+        median = SortedColumns(sample).quantiles([0.5])[0]
+        offsets = np.nan_to_num(sample - median)
+        limit = _WILD * _typical(np.linalg.norm(offsets, axis=1))
+        centre = median + offsets.clip(-limit, limit).mean(axis=0)
+        length = _typical(np.linalg.norm(np.nan_to_num(sample - centre), axis=1))
+    goal = np.sqrt(max(sample.size / sample.shape[0], 1))  # so that a stored cell is about 1 in size
+    return ColumnTransform(X.n_columns, shift=centre, scale=goal / length, low=-_WILD * goal, high=_WILD * goal, fill=0)

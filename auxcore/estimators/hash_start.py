@@ -15,13 +15,14 @@ from sklearn.utils.extmath import randomized_svd
 from threadpoolctl import threadpool_limits
 
 from auxcore.columns import ColumnTransform
-from auxcore.estimators.hash_inputs import WORD_ROW_LENGTH, sample_of, word_blocks
+from auxcore.estimators.hash_inputs import WORD_ROW_LENGTH, word_blocks
+from auxcore.estimators.reconstructing import sample_of
 from auxcore.examples import Examples
 from auxcore.network import Network
 
 _SAMPLE_ROWS = 8192
 _DIRECTIONS = 8, 128  # at least and at most; between them, one for each bit
-_HIDDEN_STD, _CODE_STD = 1.0, 2.0
+_HIDDEN_STD, _CODE_STD = 2.0, 2.0
 
 
 def start_on_principal_directions(network: Network, columns: ColumnTransform, examples: Examples, words: bool) -> None:

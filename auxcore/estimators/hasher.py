@@ -17,7 +17,7 @@ from auxcore.estimators.docstrings import with_shared_docs
 from auxcore.estimators.hash_inputs import document_weights, looks_like_words, vector_scaling, word_blocks, word_weights
 from auxcore.estimators.hash_start import start_on_principal_directions
 from auxcore.estimators.recipe import Recipe, is_auto
-from auxcore.estimators.reconstructing import ReconstructingEstimator, as_targets, epochs_for, row_blocks
+from auxcore.estimators.reconstructing import ReconstructingEstimator, as_targets, epochs_for, mean_input, row_blocks
 from auxcore.examples import Examples
 from auxcore.layers import Layer
 from auxcore.noise import Gaussian
@@ -74,11 +74,14 @@ class SemanticHasher(ReconstructingEstimator):
         n_rows, n_columns = open_table(X).shape
         words = self._chosen_loss(X) == "softmax"
         batch_size = int(np.clip(n_rows // 32, 32, 128))
+        # A long code has room for detail that is not meaning, so it needs more noise.
+        word_dropout = float(np.interp(self._checked_bits(), [16, 64], [0.7, 0.85]))
         return Recipe(
             (int(np.clip(2 * self._checked_bits(), 256, 512 if words else 2048)),),
-            input_dropout=0.7 if words else min(0.2, n_columns / 200),
+            input_dropout=word_dropout if words else min(0.2, n_columns / 200),
             dropout=0.1 if words else 0.0,
             learning_rate_init=6e-3,
+            steady_rate=2e-3,
             weight_decay=0.7,
             schedule="one_cycle",
             batch_size=batch_size,
@@ -124,7 +127,7 @@ class SemanticHasher(ReconstructingEstimator):
             counts = sum(block.sum(axis=0) for block in word_blocks(examples.X, columns, examples.row_numbers())) + 1e-2
             bias[:] = np.log(counts / counts.sum())
         else:
-            decoder[:] = bias[:] = 0
+            decoder[:], bias[:] = 0, mean_input(examples, columns)
         self.network_.set_weights(weights)
         if is_auto(self.solver):
             start_on_principal_directions(self.network_, columns, examples, self._has_words)

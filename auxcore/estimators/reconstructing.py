@@ -15,11 +15,13 @@ from auxcore.columns import ColumnTransform
 from auxcore.estimators.arguments import Rows
 from auxcore.estimators.base import NetworkEstimator
 from auxcore.estimators.recipe import Recipe
+from auxcore.examples import Examples
 from auxcore.layers import Layer
 from auxcore.network import Network
 from auxcore.tables import TableEncoder
 
 _CELLS_PER_BLOCK = 2**20
+_SAMPLE_CELLS = 2**22
 
 
 @dataclass(eq=False, repr=False)
@@ -57,15 +59,15 @@ class ReconstructingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin,
         matrix = self._matrix(X)
         return self.network_.activations(matrix, self.code_layer_)
 
-    def _without_noise(self, layers: slice) -> Network:
+    def _without_noise(self, layers: slice, transform: ColumnTransform | None = None) -> Network:
         """A copy of some layers, as a network that gives their expected activations."""
         self._require_fitted()
         network = self.network_
         return Network(
-            network.widths[layers.start],
+            network.widths[layers][0],
             [Layer(layer.units, layer.activation) for layer in network.layers[layers]],
             seed=network.seed,
-            transform=None if layers.start else network.transform,
+            transform=transform,
             weights=network.get_weights(expected=True)[layers],
             n_threads=network.n_threads,
         )
@@ -73,7 +75,7 @@ class ReconstructingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin,
     def pretrained_encoder(self) -> tuple[TableEncoder, Network]:
         """The input scaling and the layers up to the code, for a classifier's or regressor's ``pretrained``."""
         self._require_fitted()
-        return self.encoder_, self._without_noise(slice(0, self.code_layer_ + 1))
+        return self.encoder_, self._without_noise(slice(self.code_layer_ + 1), self.network_.transform)
 
 
 def row_blocks(rows: Rows | int, width: int) -> Iterator[Rows]:
@@ -83,10 +85,24 @@ def row_blocks(rows: Rows | int, width: int) -> Iterator[Rows]:
     return (numbers[start : start + step] for start in range(0, max(len(numbers), 1), step))
 
 
+def sample_of(X: Any, rows: Rows, most: int = 2**15) -> Rows:
+    """A fixed random choice of rows, with a bounded number of stored cells."""
+    count = min(max(512, _SAMPLE_CELLS * X.shape[0] // max(X.size, 1)), most)  # A sparse size counts only entries.
+    return np.sort(np.random.default_rng(0).permutation(rows)[:count])
+
+
 def input_blocks(X: Matrix, columns: ColumnTransform, rows: Rows) -> Iterator[NDArray[np.float32]]:
     transform = Transform(columns)
     X.check_cells(transform, rows)
     return (X.transformed(transform, block) for block in row_blocks(rows, columns.n_inputs))
+
+
+def mean_input(examples: Examples, columns: ColumnTransform, limit: float = np.inf) -> NDArray[np.float32]:
+    """From a sample of the rows, with cells capped at ``limit``."""
+    rows = sample_of(examples.X.source, examples.row_numbers(), 1024)
+    return np.asarray(
+        sum(x.clip(-limit, limit).sum(axis=0) for x in input_blocks(examples.X, columns, rows)) / len(rows)
+    )
 
 
 def changed(columns: ColumnTransform, **fields: Any) -> ColumnTransform:
