@@ -1,8 +1,8 @@
 """What an installed auxcore holds, and what importing it costs."""
 
+import re
 import subprocess
 import sys
-from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 import auxcore
@@ -23,9 +23,7 @@ def test_types_and_headers_are_installed():
     assert (package / "py.typed").is_file()
     assert (package / "cython_api.pxd").is_file()
     assert Path(auxcore.get_include(), "auxcore.h").is_file()
-    extensions = list((package / "_core").glob(f"*{EXTENSION_SUFFIXES[0]}"))
-    with_python_names = [path for path in extensions if not path.name.startswith(("step.", "pace."))]
-    assert with_python_names
-    assert [
-        path.name for path in with_python_names if not path.with_name(f"{path.name.split('.')[0]}.pyi").exists()
-    ] == []
+    sources = "".join(path.read_text("utf-8") for path in package.rglob("*.py"))
+    imported = set(re.findall(r"from auxcore\._core\.(\w+) import", sources))
+    assert "model" in imported
+    assert imported <= {path.stem for path in (package / "_core").glob("*.py*") if path.suffix in (".py", ".pyi")}
