@@ -12,18 +12,27 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+from auxcore import Layer, Network
 from auxcore.tables import TableEncoder, TargetScaler
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
 def inputs_of(encoder, X):
-    """What the kernels feed the network, by ColumnTransform's definition."""
+    """What the kernels feed the network, checked against ColumnTransform's definition."""
     matrix, t = encoder.encode(X), encoder.column_transform
     x = np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, np.float64)[:, t.source]
     with np.errstate(over="ignore"):
         values = np.where(t.indicator, x == t.shift, np.clip((x - t.shift) * t.scale, t.low, t.high))
-    return np.where(np.isnan(x), t.fill, values)
+    values = np.where(np.isnan(x), t.fill, values)
+    network = Network(t.n_inputs, [Layer(1, "identity")], seed=0, transform=t)
+    if np.isnan(values).any():
+        with pytest.raises(ValueError, match="NaN"):
+            network.predict(matrix)
+    else:
+        with np.errstate(over="ignore"):
+            assert_allclose(network.inputs(matrix), values.astype(np.float32), rtol=1e-6, atol=1e-30)
+    return values
 
 
 def fitted_inputs(X, **options):
@@ -315,6 +324,16 @@ def test_dates_in_any_form(convert):
     expected = fitted_inputs(pd.DataFrame({"d": days}))
     assert expected.shape[1] == 4 + 1 + 7  # Time, day of month and the year's cycle; a missing flag; weekdays.
     assert_array_equal(fitted_inputs(pd.DataFrame({"d": convert(days)})), expected)
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, lambda cells: np.array(list(cells), object)])
+@pytest.mark.parametrize(
+    ("dtype", "seconds"),
+    [("m8[M]", 2629746), ("m8[Y]", 31556952), ("m8[W]", 604800), ("m8[as]", 1e-18), ("M8[as]", 1e-18)],
+)
+def test_times_in_any_unit(dtype, seconds, wrap):
+    X = {"term": wrap(np.array([1000, 3000, "NaT"], dtype))}
+    assert_allclose(TableEncoder.fit(X).encode(X)[:, 0], [1000 * seconds, 3000 * seconds, np.nan], rtol=1e-6)
 
 
 def test_calendar_features_carry_the_cycles(frame):

@@ -16,57 +16,69 @@ from auxcore.tables.sources import NUMERIC_KINDS, Table, open_table
 
 _FEW_ROWS = 100
 _MANY_COLUMNS = 200
-_MOST_FIRST_LAYER_WEIGHTS = 2**24
-_PROBED_CELLS_A_SIDE = 64
+_MOST_FIRST_LAYER_WEIGHTS = 2**25
+_PROBED_ROWS, _PROBED_COLUMNS = 64, 256
 
 
 def tuned_recipe(X: Any, y: Any, estimator: Any) -> Recipe:
     """Decided by the data's shape, its share of zeros and the number of classes; never by the targets' values."""
     data = open_table(X)
     n_rows, n_columns = (max(size, 1) for size in data.shape)
-    recipe = _table_recipe(n_rows, n_columns)
-    if n_columns >= _MANY_COLUMNS and (share := _non_zero_share(data)) < 1 - MOSTLY_ZERO:
-        recipe = _mostly_zero_recipe(recipe, n_rows, n_columns, share)
+    share = _non_zero_share(data)
+    recipe = _table_recipe(n_rows, n_columns, share)
+    # A table of one-hot codes is mostly zero too, but it is narrower than a vocabulary and emptier than an image.
+    is_one_hot = share * n_columns < 50 and n_columns <= 2000
+    if share < 1 - MOSTLY_ZERO and n_columns >= _MANY_COLUMNS and not is_one_hot:
+        recipe = _for_pixels_or_words(recipe, n_columns, share)
     if hasattr(estimator, "classes_"):
-        # Smoothing would put a floor under the probability of a rare event, so yes-or-no targets get none.
         has_many_classes = np.ndim(y) == 1 and len(estimator.classes_) > 2
-        # A regressor always holds rows out, since they also calibrate its intervals.
-        recipe = replace(recipe, label_smoothing=0.05 * has_many_classes, early_stopping=n_rows >= _FEW_ROWS)
-        recipe = replace(recipe, scoring="loss")
+        recipe = replace(
+            recipe,
+            # Smoothing would put a floor under the probability of a rare event, so yes-or-no targets get none.
+            label_smoothing=0.03 * has_many_classes,
+            scoring="loss",
+            early_stopping=n_rows >= _FEW_ROWS,  # A regressor always holds rows out, to calibrate its intervals.
+        )
     return _suited_to(estimator, recipe, n_rows)
 
 
-def _table_recipe(n_rows: int, n_columns: int) -> Recipe:
+def _table_recipe(n_rows: int, n_columns: int, share: float) -> Recipe:
+    has_bins = n_rows >= _FEW_ROWS and share * n_columns < _MANY_COLUMNS
     return Recipe(
         hidden_layer_sizes=(128 if n_rows < 10_000 else 256,) * 3,
         activation="silu",
         dropout=0.1,
-        n_bins=0 if n_rows < _FEW_ROWS or n_columns >= _MANY_COLUMNS else min(round(math.sqrt(n_rows) / 3), 32),
+        n_bins=min(round(math.sqrt(n_rows) / 3), 32) if has_bins else 0,
         batch_size=64 if n_rows < 3000 else 128 if n_rows < 10_000 else 256 if n_rows < 100_000 else 512,
-        max_iter=100 if n_rows < _FEW_ROWS else int(np.clip(150 * (n_rows / 1000) ** -0.4, 5, 200)),
+        max_iter=int(np.clip(250 * (n_rows / 1000) ** -0.47, 5, np.clip(n_rows, 100, 300))),
         optimizer=Adam(beta2=0.99),
+        learning_rate_init=0.01,
         schedule="one_cycle",
         weight_decay=0.1 if n_rows < 3000 else 0.05,
-        column_decay=4.0,
+        # The more measurements a table has, the likelier that some are irrelevant.
+        column_decay=4.0 if share < 1 - MOSTLY_ZERO else float(np.clip(0.4 * n_columns, 4, 10)),
         average_weights=0.98,
         early_stopping=True,
         n_iter_no_change=None,  # Most of the gain comes late, as the rate falls.
     )
 
 
-def _mostly_zero_recipe(recipe: Recipe, n_rows: int, n_columns: int, share: float) -> Recipe:
-    """For pixels and words, which say little one by one. With ReLU, the kernels skip most of the work."""
+def _for_pixels_or_words(recipe: Recipe, n_columns: int, share: float) -> Recipe:
+    """These say little one by one, so none is faded out and some are dropped. ReLU lets the kernels skip most work."""
     is_text = share < 0.05
     width = int(np.clip(_MOST_FIRST_LAYER_WEIGHTS // n_columns // 16 * 16, 16, 128 if is_text else 512))
     return replace(
         recipe,
-        hidden_layer_sizes=(width,) * (1 if is_text else 2),
+        hidden_layer_sizes=(width, width),
         activation="relu",
         dropout=0.3 if is_text else 0.15,
         # A row with few entries cannot spare any.
         input_dropout=round(min(share * n_columns / 200, 0.5 if is_text else 0.2), 2),
+        n_bins=0,
         batch_size=min(recipe.batch_size, 256),
-        max_iter=max(recipe.max_iter // 3, 3) if is_text else recipe.max_iter,
+        max_iter=max(recipe.max_iter // 5, 3) if is_text else recipe.max_iter,
+        learning_rate_init=0.004,
+        weight_decay=0.2,
         column_decay=0.0,
         average_weights=False,
     )
@@ -77,7 +89,10 @@ def _non_zero_share(data: Any) -> float:
     if not isinstance(data, Table | np.ndarray):
         return float(data.nnz / max(math.prod(data.shape), 1))
     random = np.random.default_rng(0)
-    rows, columns = (np.sort(random.choice(size, min(size, _PROBED_CELLS_A_SIDE), False)) for size in data.shape)
+    rows, columns = (
+        np.sort(random.choice(size, min(size, most), replace=False))
+        for size, most in zip(data.shape, (_PROBED_ROWS, _PROBED_COLUMNS), strict=True)
+    )
     parts = [data.column(index, rows) if isinstance(data, Table) else data[rows, index] for index in columns.tolist()]
     filled = sum(np.count_nonzero(part) if part.dtype.kind in NUMERIC_KINDS else len(part) for part in parts)
     return float(filled / max(len(rows) * len(columns), 1))
@@ -87,8 +102,8 @@ def _suited_to(estimator: Any, recipe: Recipe, n_rows: int) -> Recipe:
     """Settles what depends on the layers and the batch, which the user may have chosen. Bad ones are refused later."""
     given = recipe.overridden_by(vars(estimator))
     sizes = given.hidden_layer_sizes if np.iterable(given.hidden_layer_sizes) else [given.hidden_layer_sizes]
-    widest = max([128, *(int(size) for size in sizes if isinstance(size, Integral))])
-    rate = min(0.01, 2 / widest)
+    widest = max([1, *(int(size) for size in sizes if isinstance(size, Integral))])
+    rate = min(recipe.learning_rate_init or math.inf, 2 / widest)
     epochs = recipe.max_iter
     if isinstance(given.batch_size, Integral) and given.batch_size > recipe.batch_size:
         # Larger batches make fewer steps, which more epochs partly make up for.

@@ -9,16 +9,26 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
-SECOND = np.timedelta64(1, "s")
-EPOCH = np.datetime64(0, "s")
+_SECOND = np.timedelta64(1, "s")
+_EPOCH = np.datetime64(0, "s")
+# NumPy cannot divide these units by a second, but it can convert them. A month or a year gets its mean length.
+_DIVISIBLE_UNIT = {"Y": "s", "M": "s", "as": "fs"}
 # These mean "missing" among numbers and dates only: as a category, "NA" may be Namibia.
 _MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "?", "-", "."})
 _TRUTH_WORDS = {"true": 1.0, "false": 0.0}
 _DECIMAL = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|infinity)")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+def to_seconds(times: Any) -> Any:
+    """NumPy durations, or dates counted from 1970, as float seconds."""
+    if unit := _DIVISIBLE_UNIT.get(np.datetime_data(times.dtype)[0]):
+        times = times.astype(f"{times.dtype.kind}8[{unit}]")
+    return (times - _EPOCH if times.dtype.kind == "M" else times) / _SECOND
 
 
 def to_label(cell: object) -> str | None:
@@ -37,7 +47,7 @@ def to_label(cell: object) -> str | None:
 def to_number(cell: object) -> float | None:
     """The cell's value (seconds for a duration), NaN if it is missing, or None if it is no number."""
     if isinstance(cell, timedelta | np.timedelta64):
-        return cell.total_seconds() if isinstance(cell, timedelta) else float(cell / SECOND)
+        return cell.total_seconds() if isinstance(cell, timedelta) else float(to_seconds(cell))
     if isinstance(cell, float | Real | Decimal | np.bool_):
         try:
             return float(cell)
@@ -52,7 +62,7 @@ def to_number(cell: object) -> float | None:
 def to_time(cell: object) -> float | None:
     """Seconds since 1970 in UTC, NaN if the cell is missing, or None if it is no date."""
     if isinstance(cell, np.datetime64):
-        return float((cell - EPOCH) / SECOND)
+        return float(to_seconds(cell))
     text = (cell.isoformat() if isinstance(cell, date) else to_label(cell) or "").strip()
     if text.lower() in _MISSING_WORDS:
         return math.nan

@@ -17,7 +17,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from auxcore.tables.cells import EPOCH, SECOND, Matcher, loosest, to_label, to_number, to_time
+from auxcore.tables.cells import Matcher, loosest, to_label, to_number, to_seconds, to_time
 from auxcore.tables.sources import NUMERIC_KINDS
 
 Floats = NDArray[np.float64]
@@ -70,7 +70,7 @@ class NumberColumn:
         if values.dtype.kind in NUMERIC_KINDS:
             return [np.asarray(values, np.float64)]
         if values.dtype.kind == "m":
-            return [values / SECOND]
+            return [to_seconds(values)]
         return [_convert(self.name, values, self._read, "numbers")]
 
     def _read(self, cell: object) -> float | None:
@@ -161,9 +161,7 @@ class DateColumn:
         return [None, *(7 if feature == "weekday" else None for feature in self.features)]
 
     def encode(self, values: NDArray[Any]) -> list[Floats]:
-        seconds = (
-            (values - EPOCH) / SECOND if values.dtype.kind == "M" else _convert(self.name, values, to_time, "dates")
-        )
+        seconds = to_seconds(values) if values.dtype.kind == "M" else _convert(self.name, values, to_time, "dates")
         return [seconds, *(CALENDAR[feature][1](seconds) for feature in self.features)]
 
 
