@@ -124,6 +124,14 @@ def test_intervals_are_kept(path):
     np.testing.assert_equal(reloaded(model, path).predict_interval(TABLE), model.predict_interval(TABLE))
 
 
+def test_a_pretrained_encoder_is_kept_apart_from_the_network_that_it_started(path):
+    encoder = fitted("autoencoder")[0].pretrained_encoder()
+    model, inputs, _ = fitted(pretrained=encoder)
+    copy = reloaded(model, path)
+    np.testing.assert_equal(copy.pretrained[1].get_weights(), encoder[1].get_weights())
+    np.testing.assert_equal(outputs(copy, inputs), outputs(model, inputs))
+
+
 def test_a_long_curve_is_a_tensor(path):
     model = fitted("poisson", max_iter=30)[0]
     assert reloaded(model, path).loss_curve_ == model.loss_curve_
@@ -258,3 +266,24 @@ def test_a_file_from_before_a_parameter_or_attribute_was_added(path, monkeypatch
     copy = load_with(header, tensors, path)
     assert (copy.time_limit, copy.recipe_.max_norm, copy.later_, copy.n_iter_) == (None, None, 1, model.n_iter_)
     np.testing.assert_equal(outputs(copy, inputs), outputs(model, inputs))
+
+
+@pytest.mark.parametrize("name", ["network", "classifier", "regressor", "autoencoder", "hasher"])
+def test_version_1_files_still_predict_and_train(name, instruction_set):
+    model = auxcore.load(FIXTURES / f"v1-{name}.safetensors")
+    expected = json.loads((FIXTURES / f"v1-{name}.json").read_text())
+    for method, values in expected["outputs"].items():
+        actual = np.asarray(getattr(model, method)(expected["X"]))
+        if actual.dtype.kind == "f":
+            np.testing.assert_allclose(actual, values, rtol=1e-5, atol=1e-5)
+        else:
+            assert actual.tolist() == values
+    if name != "network":
+        assert len(model.partial_fit(expected["X"], expected["y"]).loss_curve_) > 1
+
+
+@pytest.mark.parametrize("case", ["classifier", "regressor", "autoencoder", "hasher"])
+def test_version_1_files_gain_every_attribute_added_since(case):
+    old = auxcore.load(FIXTURES / f"v1-{case}.safetensors")
+    missing = {name for name in vars(fitted(case)[0]) if not hasattr(old, name)}
+    assert missing <= {"feature_names_in_"}, "Give new fitted attributes an entry in _ADDED_ATTRIBUTES."
