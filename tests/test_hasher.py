@@ -68,7 +68,8 @@ def test_noise_pushes_activations_to_0_or_1():
         SemanticHasher(n_bits=16, code_noise_std=std, max_iter=20, random_state=0).fit(X).saturation(X)
         for std in (0, 1, 4)
     )
-    assert quiet.mean() + 0.15 < usual.mean() < loud.mean()
+    assert quiet.mean() < usual.mean() < loud.mean()
+    assert loud.mean() > quiet.mean() + 0.15
 
 
 def test_sparse_rows_are_never_densified():

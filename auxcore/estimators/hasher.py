@@ -124,7 +124,8 @@ class SemanticHasher(ReconstructingEstimator):
         columns, weights = self.encoder_.column_transform, self.network_.get_weights()
         decoder, bias = weights[-1]
         if self._has_words:
-            counts = sum(block.sum(axis=0) for block in word_blocks(examples.X, columns, examples.row_numbers())) + 1e-2
+            blocks = word_blocks(examples.X, columns, examples.row_numbers())
+            counts = sum((block.sum(axis=0) for block in blocks), np.full(len(bias), 1e-2))
             bias[:] = np.log(counts / counts.sum())
         else:
             decoder[:], bias[:] = 0, mean_input(examples, columns)
