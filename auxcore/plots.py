@@ -85,7 +85,7 @@ def plot_sweep(
         _draw_contours(panel, x[finished], y[finished], errors[finished], error_label)
     if not finished.all():
         panel.scatter(x[~finished], y[~finished], marker="x", color="red", label="diverged", clip_on=False)
-    star = dict(marker="*", s=220, color="white", edgecolors="black", clip_on=False, zorder=3)
+    star: dict[str, Any] = dict(marker="*", s=220, color="white", edgecolors="black", clip_on=False, zorder=3)
     panel.scatter(x[best], y[best], label="lowest validation error", **star)
     panel.set(xlabel=labels[0], ylabel=[*labels, error_label][1])
     if len(shown) < len(names):
@@ -106,7 +106,7 @@ def _draw_contours(panel: Any, x: Any, y: Any, errors: Any, label: str) -> None:
     if np.linalg.matrix_rank(np.c_[x - x[0], y - y[0]], rtol=1e-9) == 2:  # points on a line enclose no area
         panel.use_sticky_edges = False
         panel.tricontourf(x, y, errors, levels=levels, **colours)
-    dots = panel.scatter(x, y, c=errors, s=22, edgecolors="black", linewidths=0.6, label="trial", **colours)
+    dots = panel.scatter(x, y, c=errors, s=22, edgecolors="white", linewidths=0.7, label="trial", **colours)
     panel.margins(0.03)
     panel.figure.colorbar(dots, label=label, ticks=levels, format="%.3g")
 

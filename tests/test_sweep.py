@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.metrics import brier_score_loss
 
 from auxcore import AuxMLPClassifier, AuxMLPRegressor
 from auxcore.sweep import SweepResult, Trial, run_sweep
@@ -39,6 +40,8 @@ def test_a_trial_is_a_plain_fit_at_its_point(over):
         model = classifier(**{f"input_{over}": trial.point[0], over: trial.point[1:]}).fit(X[:200], y[:200], **held)
         assert trial.validation_error == np.mean(model.predict(X[200:250]) != y[200:250])
         assert trial.test_error == np.mean(model.predict(X[250:]) != y[250:])
+        brier = brier_score_loss(y[200:250] == "up", model.predict_proba(X[200:250])[:, 1])
+        assert trial.validation_brier == pytest.approx(brier, rel=1e-4)
         assert (trial.best_epoch, trial.epochs) == (model.best_epoch_, 4)
     first, *rest = result.best.point
     assert result.best_params == {"hidden_layer_sizes": (16, 12), f"input_{over}": first, over: tuple(rest)}
@@ -54,10 +57,10 @@ def test_a_regressor_is_scored_by_rmse_and_left_unfitted():
     assert result.best.validation_error == pytest.approx(np.sqrt(np.mean((predicted - amounts[200:]) ** 2)))
 
 
-def test_ranking_ignores_the_test_error():
-    errors = [(0.3, 0.0), (None, None), (0.1, 0.9), (0.1, 0.5)]
-    trials = [Trial(number, (0.1,), *pair, 1, 1, 0.0) for number, pair in enumerate(errors)]
-    assert [trial.number for trial in SweepResult(Space("dropout", (4,), False), "RMSE", trials).ranked] == [2, 3, 0]
+def test_ranking_ignores_the_test_error_and_breaks_ties_by_brier_score():
+    errors = [(0.3, 0.0, 0.0), (None, None, None), (0.1, 0.5, 0.2), (0.1, 0.9, 0.1)]
+    trials = [Trial(number, (0.1,), *row[:2], 1, 1, 0.0, row[2]) for number, row in enumerate(errors)]
+    assert [trial.number for trial in SweepResult(Space("dropout", (4,), False), "RMSE", trials).ranked] == [3, 2, 0]
 
 
 def test_rates_are_uniform_and_noise_is_log_uniform():

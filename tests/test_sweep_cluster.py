@@ -63,3 +63,8 @@ def test_a_trial_that_the_cluster_gives_up_on_is_an_error_and_not_a_hang(n_worke
         pytest.raises(OSError, match="Run the sweep again"),
     ):
         sweep(die, scheduler=workers.scheduler_address)
+
+
+def test_a_malformed_address_is_refused():
+    with pytest.raises(ValueError, match="tcp://HOST:PORT"):
+        sweep(scheduler="no-such-scheme://")

@@ -12,6 +12,7 @@ from joblib._dask import DaskDistributedBackend
 
 try:
     from distributed import Client, KilledWorker
+    from distributed.comm import get_address_host_port
 except ImportError as error:
     raise ImportError('A sweep on a cluster needs Dask: pip install ".[cluster]"') from error
 
@@ -21,7 +22,7 @@ class _Backend(DaskDistributedBackend):
         """Told that the cluster has one thread, joblib would run the trials here and not there."""
         return max(2, int(super().effective_n_jobs(n_jobs)))
 
-    def submit(self, func: Any, callback: Callable[[Any], None]) -> Future[Any]:
+    def submit(self, func: Any, callback: Callable[[Any], object]) -> Future[Any]:
         """joblib never hears of a task that Dask has given up on, and would wait for it for ever."""
         future = super().submit(func, callback)
         future.add_done_callback(lambda done: done.exception() and callback(done.exception()))
@@ -31,6 +32,10 @@ class _Backend(DaskDistributedBackend):
 @contextmanager
 def workers(address: str, shared: object) -> Iterator[int]:
     """Sends ``shared`` to every worker once. Dask runs a task on each of a worker's threads, so a trial gets one."""
+    try:
+        get_address_host_port(address, strict=False)  # the client would retry a malformed address for a minute
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"The scheduler's address must be like tcp://HOST:PORT, not {address!r}.") from error
     with Client(address, set_as_default=False) as client:
         backend = _Backend(client=client, scatter=[shared])
         try:

@@ -15,7 +15,7 @@ from auxcore._atomic import atomic_write
 from auxcore.sweep.results import Trial
 from auxcore.sweep.space import Point
 
-_OUTCOME = ("status", "validation_error", "test_error", "best_epoch", "epochs", "cpu_seconds")
+_OUTCOME = ("status", "validation_error", "test_error", "best_epoch", "epochs", "cpu_seconds", "validation_brier")
 _START_AFRESH = "Use another folder, or delete this one to start again."
 
 
@@ -96,7 +96,7 @@ def _parse(path: Path, content: bytes, header: bytes, points: list[Point]) -> di
     trials: dict[int, Trial] = {}
     for line_number, line in enumerate(lines[1:], 2):
         try:
-            number, *point, _, validation, test, best_epoch, epochs, seconds = line.split(b",")
+            number, *point, _, validation, test, best_epoch, epochs, seconds, brier = line.split(b",")
             trial = Trial(
                 int(number),
                 tuple(map(float, point)),
@@ -105,6 +105,7 @@ def _parse(path: Path, content: bytes, header: bytes, points: list[Point]) -> di
                 int(best_epoch) if best_epoch else None,
                 int(epochs),
                 float(seconds),
+                float(brier) if brier else None,
             )
         except ValueError:
             raise ValueError(f"Line {line_number} of {path} is damaged. Delete it to run its trial again.") from None

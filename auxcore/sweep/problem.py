@@ -73,7 +73,8 @@ def run_trial(problem: Problem, estimator: Any, space: Space, number: int, point
         return Trial(number, point, None, None, None, epochs[-1] + 1, round(clock() - start, 2))
     validation = error_of(model, problem.validation)
     test = None if problem.test is None else error_of(model, problem.test)
-    return Trial(number, point, validation, test, model.best_epoch_, epochs[-1], round(clock() - start, 2))
+    brier = _brier_score(model, problem.validation) if is_classifier(model) else None
+    return Trial(number, point, validation, test, model.best_epoch_, epochs[-1], round(clock() - start, 2), brier)
 
 
 def metric_of(estimator: Any) -> str:
@@ -83,7 +84,16 @@ def metric_of(estimator: Any) -> str:
 def error_of(model: Any, rows: Part) -> float:
     """With several labels or targets to a row, the mean is over all of them."""
     predicted = model.predict(rows.X)
-    targets = (rows.y.toarray() if hasattr(rows.y, "toarray") else rows.y).reshape(predicted.shape)
+    targets = _dense(rows.y).reshape(predicted.shape)
     if is_classifier(model):
         return float(np.mean(predicted != targets))
     return math.sqrt(np.mean(np.square(predicted - targets.astype(np.float64))))
+
+
+def _brier_score(model: Any, rows: Part) -> float:
+    truth = _dense(rows.y) if model.multilabel_ else _dense(rows.y).reshape(-1, 1) == model.classes_
+    return float(np.mean(np.square(model.predict_proba(rows.X) - truth), dtype=np.float64))
+
+
+def _dense(y: Any) -> Any:
+    return y.toarray() if hasattr(y, "toarray") else y

@@ -19,6 +19,7 @@ class Trial:
     best_epoch: int | None
     epochs: int
     cpu_seconds: float
+    validation_brier: float | None = None  # the mean squared error of a classifier's probabilities
 
     @property
     def diverged(self) -> bool:
@@ -35,9 +36,12 @@ class SweepResult:
 
     @property
     def ranked(self) -> list[Trial]:
-        """The trials that did not diverge, lowest validation error first. The test error plays no part."""
+        """The trials that did not diverge, lowest validation error first. The test error plays no part.
+
+        With few validation rows many error rates are equal, and then the better probabilities win.
+        """
         finished = [trial for trial in self.trials if not trial.diverged]
-        return sorted(finished, key=lambda trial: (trial.validation_error, trial.number))
+        return sorted(finished, key=lambda trial: (trial.validation_error, trial.validation_brier or 0))
 
     @property
     def best(self) -> Trial:

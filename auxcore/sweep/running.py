@@ -99,8 +99,9 @@ def run_sweep(
             with bar, workers as threads:
                 estimator.n_threads = threads or estimator.n_threads
                 tasks = (joblib.delayed(run_trial)(problem, estimator, space, *trial) for trial in left.items())
-                # One trial to a task, so that each is recorded the moment that it ends.
-                for trial in joblib.Parallel(return_as="generator_unordered", batch_size=1, pre_dispatch="all")(tasks):
+                # One trial to a task, so that each is recorded as it ends. A cluster may grow, so it gets all at once.
+                ahead = "2 * n_jobs" if scheduler is None else "all"
+                for trial in joblib.Parallel(return_as="generator_unordered", batch_size=1, pre_dispatch=ahead)(tasks):
                     journal.record(trial)
                     bar.update()
     return SweepResult(space, metric_of(estimator), [journal.trials[number] for number in range(len(points))])
