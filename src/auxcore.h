@@ -64,13 +64,14 @@ typedef struct {
   const double *output_scale, *output_shift; /* per output, applied last: y * scale + shift; both may be NULL */
 } aux_model;
 
-/* Bytes of workspace in which the functions below do `rows` rows at full speed. It stops growing at a few hundred rows. */
+/* Bytes of workspace that do `rows` rows at full speed. It stops growing at a few hundred rows. */
 size_t aux_workspace_size(const aux_model *model, size_t rows);
 
 /* Expected activations of `rows` rows of `x` (row-major, n_columns wide), written to `out` (rows x outputs).
  * `variance`, if not NULL, gets the variance that the last hidden layer's dropout gives each output before its
- * activation; for a linear output, in the units of `out` squared. Any workspace of at least aux_workspace_size(model, 1)
- * bytes will do; it need not be aligned. After any status but AUX_OK, the results mean nothing. */
+ * activation; for a linear output, in the units of `out` squared. Any workspace of at least
+ * aux_workspace_size(model, 1) bytes will do; it need not be aligned. After any status but AUX_OK, the results mean
+ * nothing. */
 aux_status aux_predict(const aux_model *model, const float *x, size_t rows, float *out, float *variance,
                        void *workspace, size_t workspace_size);
 

@@ -17,7 +17,14 @@ enum {
 
 typedef enum { AUX_TILES_AUTO, AUX_TILES_DENSE, AUX_TILES_SPARSE } aux_tiles;
 typedef enum { AUX_STORE_GRADIENT, AUX_SGD, AUX_ADAM, AUX_ADADELTA } aux_optimizer;
-typedef enum { AUX_SQUARED, AUX_HUBER, AUX_QUANTILE, AUX_SOFTMAX_ENTROPY, AUX_BINARY_ENTROPY, AUX_POISSON } aux_loss_kind;
+typedef enum {
+  AUX_SQUARED,
+  AUX_HUBER,
+  AUX_QUANTILE,
+  AUX_SOFTMAX_ENTROPY,
+  AUX_BINARY_ENTROPY,
+  AUX_POISSON
+} aux_loss_kind;
 
 typedef struct { int begin, end; } aux_span;
 
@@ -49,6 +56,8 @@ typedef struct {
   int mean_dropout_at; /* the position whose dropout is replaced by its mean, or -1 */
   uint64_t seed, step;
   uint32_t first_row;
+  /* With more than one, a block holds that many samples of each row in turn, and starts at first_sample. */
+  uint32_t samples, first_sample;
   const float *levels; /* factors on u, at [position * AUX_MAX_STACK + place in the stack]; may be NULL */
 } aux_draw;
 
@@ -138,6 +147,7 @@ typedef struct {
   aux_matrix input;
   aux_draw draw; /* sample s uses step + s */
   int samples;
+  int block_rows; /* room for samples side by side, where that is more than the rows; at most aux_chunk_rows */
   bool raw;
   float *out, *variance;
   ptrdiff_t sample_stride;
@@ -156,7 +166,9 @@ static inline int aux_padded(int n) { return (n + AUX_PAD - 1) & -AUX_PAD; }
 static inline ptrdiff_t aux_stride(int n) { return aux_padded(n) | AUX_PAD; }
 static inline int aux_panel_width(int units, int first) { return aux_min(AUX_PANEL, aux_padded(units) - first); }
 static inline size_t aux_panel_offset(int inputs, int first) { return (size_t)(inputs + 1) * (size_t)first; }
-static inline bool aux_streams_weights(int inputs, int units) { return (size_t)inputs * (size_t)units > AUX_CACHED_WEIGHTS; }
+static inline bool aux_streams_weights(int inputs, int units) {
+  return (size_t)inputs * (size_t)units > AUX_CACHED_WEIGHTS;
+}
 static inline int aux_state_slots(aux_optimizer kind) { return kind >= AUX_ADAM ? 2 : 1; }
 static inline float *aux_row(aux_block block, int row) { return block.data + row * block.stride; }
 static inline int64_t aux_selected(aux_selection selection, int row) {
@@ -177,12 +189,13 @@ static inline int aux_sweep_inputs(int rows) {
 
 /* Scratch, in floats. Pages that sparse data does not reach are never touched. */
 static inline size_t aux_forward_scratch(int rows, int listed_inputs) {
-  return (size_t)aux_padded(rows) * (AUX_MAX_DEPTH_BLOCKS + 3) + 2 * ((size_t)rows * aux_padded(listed_inputs) + AUX_PAD) +
-         4 * (size_t)aux_padded(listed_inputs);
+  return (size_t)aux_padded(rows) * (AUX_MAX_DEPTH_BLOCKS + 3) +
+         2 * ((size_t)rows * aux_padded(listed_inputs) + AUX_PAD) + 4 * (size_t)aux_padded(listed_inputs);
 }
 /* Enough for any shorter batch too, which sweeps more inputs at once. */
 static inline size_t aux_backward_scratch(int rows) {
-  size_t sweep = (size_t)aux_sweep_inputs(1), padded = (size_t)aux_padded(rows), cells = AUX_SWEEP_CELLS + AUX_PAD * padded;
+  size_t sweep = (size_t)aux_sweep_inputs(1), padded = (size_t)aux_padded(rows),
+         cells = AUX_SWEEP_CELLS + AUX_PAD * padded;
   return 3 * (cells + AUX_PAD) + 3 * sweep + padded * AUX_UNIT_BLOCK + 3 * AUX_UNIT_BLOCK * AUX_PANEL;
 }
 

@@ -5,7 +5,7 @@
 
 #include "engine.h"
 
-enum { ALIGNMENT = 64, MAX_CHUNK_CELLS = 1 << 22 };
+enum { ALIGNMENT = 64, MAX_CHUNK_ROWS = 264, MAX_CHUNK_CELLS = 1 << 22 };
 
 static float *aligned(void *memory) { return (float *)((char *)memory + (-(uintptr_t)memory & (ALIGNMENT - 1))); }
 
@@ -28,7 +28,7 @@ int aux_chunk_rows(const aux_request *request) {
   for (int l = 0; l < request->model->n_layers; l++)
     weights += (size_t)request->model->layers[l].inputs * (size_t)request->model->layers[l].units;
   int longest = aux_max(widest_dense_row(request), request->input.longest_row);
-  return aux_max(1, aux_min(weights > AUX_CACHED_WEIGHTS ? 264 : 96, MAX_CHUNK_CELLS / longest));
+  return aux_max(1, aux_min(weights > AUX_CACHED_WEIGHTS ? MAX_CHUNK_ROWS : 96, MAX_CHUNK_CELLS / longest));
 }
 
 static size_t block_size(const aux_request *request, int rows) {
@@ -39,19 +39,23 @@ static size_t block_size(const aux_request *request, int rows) {
 static size_t block_count(const aux_request *request) { return request->samples > 1 ? 3 : 2; }
 
 size_t aux_run_size(const aux_request *request, int rows) {
+  rows = aux_max(rows, request->block_rows);
   size_t floats = aux_input_size(request->model, &request->input, request->draw.random, rows) +
-                  block_count(request) * block_size(request, rows) + aux_forward_scratch(rows, widest_dense_row(request));
+                  block_count(request) * block_size(request, rows) +
+                  aux_forward_scratch(rows, widest_dense_row(request));
   return floats * sizeof(float) + ALIGNMENT;
 }
 
-/* Returns whether all values are finite. */
-static bool copy_out(aux_block from, int rows, int units, float *to) {
+/* Moves a block's rows to their places among the samples. Returns whether all values are finite. */
+static bool copy_out(const aux_request *request, const aux_draw *draw, aux_block from, int rows, int units, float *to) {
   int finite = 1;
-  for (int row = 0; row < rows; row++)
+  for (int row = 0, sample = (int)draw->first_sample; row < rows; row++) {
     for (int unit = 0; unit < units; unit++) {
-      float value = to[(size_t)row * (size_t)units + (size_t)unit] = aux_row(from, row)[unit];
+      float value = to[sample * request->sample_stride + unit] = aux_row(from, row)[unit];
       finite &= fabsf(value) <= FLT_MAX;
     }
+    if (++sample == request->samples) sample = 0, to += units;
+  }
   return finite;
 }
 
@@ -64,49 +68,103 @@ static int last_shared_layer(const aux_request *request) {
   return -1;
 }
 
-aux_status aux_run(const aux_request *request, aux_selection selection, int count, void *workspace) {
-  const aux_kernels *kernels = request->kernels;
-  const aux_model *model = request->model;
-  const aux_layer *last = &model->layers[model->n_layers - 1];
-  float *memory = aligned(workspace);
-  aux_batch input = aux_input_batch(model, &request->input, request->draw.random, count, memory);
-  const aux_team *team = request->team;
-  size_t input_size = aux_input_size(model, &request->input, request->draw.random, count), block = block_size(request, count);
-  float *blocks = (team ? aligned(team->first_workspace) : memory) + input_size, *shared_scores = blocks + 2 * block;
-  float *scratch = memory + input_size + block_count(request) * block;
-  int shared = last_shared_layer(request);
-  aux_span rows = {0, count};
-  aux_draw draw = request->draw;
-  draw.first_row += (uint32_t)selection.first;
+typedef struct {
+  const aux_request *request;
+  aux_batch input;
+  float *blocks, *scratch;
+  size_t block_size;
+  aux_draw draw;
+} run_state;
 
-  for (int sample = 0; sample < request->samples; sample++, draw.step++) {
-    bool resumes = sample > 0 && shared >= 0;
-    if (!resumes) {
-      if (!kernels->gather(model, &request->input, selection, rows, &input)) return AUX_INPUT_NOT_FINITE;
-      kernels->corrupt_input(&model->input_noise, model->layers[0].inputs, &draw, rows, &input);
+static aux_forward layer_pass(const run_state *run, int l) {
+  const aux_layer *layer = &run->request->model->layers[l];
+  aux_batch below = {.dense = {run->blocks + (size_t)(1 - l % 2) * run->block_size, aux_stride(layer->inputs)}};
+  return (aux_forward){.layer = layer, .position = l + 1, .tiles = run->request->tiles, .draw = &run->draw,
+                       .input = l ? below : run->input,
+                       .output = {run->blocks + (size_t)(l % 2) * run->block_size, aux_stride(layer->units)}};
+}
+
+/* Layers `first` to `last`, of which the last may be left as raw scores. */
+static void run_layers(const run_state *run, int first, int last, bool raw, int rows) {
+  const aux_team *team = run->request->team;
+  for (int l = first; l <= last; l++) {
+    aux_forward pass = layer_pass(run, l);
+    pass.raw = raw && l == last;
+    aux_span units = aux_share(pass.layer->units, AUX_PANEL, team ? team->index : 0, team ? team->size : 1);
+    run->request->kernels->forward(&pass, (aux_span){0, rows}, units, run->scratch);
+    if (team) team->wait(team);
+  }
+}
+
+static bool read_input(const run_state *run, aux_selection selection, int rows) {
+  const aux_request *request = run->request;
+  const aux_model *model = request->model;
+  aux_span all = {0, rows};
+  if (!request->kernels->gather(model, &request->input, selection, all, &run->input)) return false;
+  request->kernels->corrupt_input(&model->input_noise, model->layers[0].inputs, &run->draw, all, &run->input);
+  return true;
+}
+
+/* Fills layer l's block from its shared scores, a few rows at a time so that they are activated in cache. */
+static void resume_from_scores(const run_state *run, int l, const float *scores, const int64_t *source, int rows) {
+  enum { AT_ONCE = 4 };
+  aux_forward pass = layer_pass(run, l);
+  for (int first = 0; first < rows; first += AT_ONCE) {
+    aux_span some = {first, aux_min(first + AT_ONCE, rows)};
+    for (int row = some.begin; row < some.end; row++)
+      memcpy(aux_row(pass.output, row), scores + source[row] * pass.output.stride,
+             (size_t)pass.output.stride * sizeof(float));
+    run->request->kernels->activate(&pass, some, (aux_span){0, pass.layer->units});
+  }
+}
+
+static bool write_output(const run_state *run, int rows, size_t first_row) {
+  const aux_request *request = run->request;
+  aux_forward pass = layer_pass(run, request->model->n_layers - 1);
+  int units = pass.layer->units;
+  size_t at = first_row * (size_t)units;
+  if (pass.layer->activation == AUX_SOFTMAX && !request->raw) request->kernels->softmax(pass.output, rows, units);
+  if (!copy_out(request, &run->draw, pass.output, rows, units, request->out + at)) return false;
+  if (!request->variance) return true;
+  request->kernels->output_variance(pass.layer, request->model->variance_ratio, pass.input.dense, rows, pass.output);
+  return copy_out(request, &run->draw, pass.output, rows, units, request->variance + at);
+}
+
+/* A row's samples go through the layers side by side: they have the same zeros, so they use the same weights. */
+aux_status aux_run(const aux_request *request, aux_selection selection, int count, void *workspace) {
+  const aux_model *model = request->model;
+  const aux_team *team = request->team;
+  const int room = aux_max(count, request->block_rows), samples = request->samples, last = model->n_layers - 1;
+  float *memory = aligned(workspace);
+  size_t input_size = aux_input_size(model, &request->input, request->draw.random, room);
+  run_state run = {.request = request,
+                   .input = aux_input_batch(model, &request->input, request->draw.random, room, memory),
+                   .blocks = (team ? aligned(team->first_workspace) : memory) + input_size,
+                   .scratch = memory + input_size + block_count(request) * block_size(request, room),
+                   .block_size = block_size(request, room),
+                   .draw = request->draw};
+  int shared = last_shared_layer(request);
+  if (shared >= 0) {
+    if (!read_input(&run, selection, count)) return AUX_INPUT_NOT_FINITE;
+    run_layers(&run, 0, shared, true, count);
+    aux_block scores = layer_pass(&run, shared).output;
+    memcpy(run.blocks + 2 * run.block_size, scores.data, (size_t)(count * scores.stride) * sizeof(float));
+  }
+  run.draw.samples = (uint32_t)samples;
+  for (int64_t done = 0, total = (int64_t)count * samples; done < total; done += room) {
+    int rows = total - done < room ? (int)(total - done) : room, row = (int)(done / samples);
+    run.draw.first_row = request->draw.first_row + (uint32_t)(selection.first + row);
+    run.draw.first_sample = (uint32_t)(done % samples);
+    int64_t source[MAX_CHUNK_ROWS];
+    for (int i = 0; samples > 1 && i < rows; i++) {
+      int own_row = (int)((done + i) / samples);
+      source[i] = shared >= 0 ? own_row : aux_selected(selection, own_row);
     }
-    aux_forward pass = {.tiles = request->tiles, .draw = &draw, .input = input};
-    for (int l = resumes ? shared : 0; l < model->n_layers; l++) {
-      if (pass.output.data) pass.input = (aux_batch){.dense = pass.output};
-      pass.layer = &model->layers[l], pass.position = l + 1;
-      pass.raw = l == shared || (pass.layer == last && request->raw);
-      pass.output = (aux_block){blocks + (size_t)(l % 2) * block, aux_stride(pass.layer->units)};
-      aux_span units = aux_share(pass.layer->units, AUX_PANEL, team ? team->index : 0, team ? team->size : 1);
-      if (!resumes || l > shared) kernels->forward(&pass, rows, units, scratch);
-      if (team) team->wait(team);
-      if (l != shared) continue;
-      size_t bytes = (size_t)count * (size_t)pass.output.stride * sizeof(float);
-      memcpy(resumes ? pass.output.data : shared_scores, resumes ? shared_scores : pass.output.data, bytes);
-      kernels->activate(&pass, rows, units);
-    }
+    if (shared >= 0) resume_from_scores(&run, shared, run.blocks + 2 * run.block_size, source, rows);
+    else if (!read_input(&run, samples > 1 ? (aux_selection){source, 0} : selection, rows)) return AUX_INPUT_NOT_FINITE;
+    run_layers(&run, shared + 1, last, request->raw, rows);
     if (team && team->index > 0) break;
-    if (last->activation == AUX_SOFTMAX && !request->raw) kernels->softmax(pass.output, count, last->units);
-    bool finite = copy_out(pass.output, count, last->units, request->out + sample * request->sample_stride);
-    if (request->variance) {
-      kernels->output_variance(last, model->variance_ratio, pass.input.dense, count, pass.output);
-      finite &= copy_out(pass.output, count, last->units, request->variance + sample * request->sample_stride);
-    }
-    if (!finite) return AUX_OUTPUT_NOT_FINITE;
+    if (!write_output(&run, rows, (size_t)row)) return AUX_OUTPUT_NOT_FINITE;
   }
   return AUX_OK;
 }

@@ -133,7 +133,7 @@ cdef extern from "engine.h" nogil:
         aux_tiles tiles
         aux_matrix input
         aux_draw draw
-        int samples
+        int samples, block_rows
         bint raw
         float *out
         float *variance

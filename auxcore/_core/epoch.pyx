@@ -98,13 +98,17 @@ cdef class EpochRunner:
             below.dense, memory = stage.output, aux_row(stage.delta, rows)
             if layer.activation == AUX_RELU and l < view.n_layers - 1:
                 stage.relu_gain = self.dropout_gain(layer, l + 1 == self.template.draw.mean_dropout_at)
+        if self.job.loss.kind >= AUX_SOFTMAX_ENTROPY:
+            self.job.stages[view.n_layers - 1].delta = below.dense
         # Max-norm and averaging read every weight at every step, so then nothing can be postponed.
         cdef int inputs = view.layers[0].inputs, units = view.layers[0].units
-        if aux_streams_weights(inputs, units) and not (self.job.max_norm or average or self.update.kind == AUX_STORE_GRADIENT):
+        cdef bint may_postpone = not (self.job.max_norm or average or self.update.kind == AUX_STORE_GRADIENT)
+        if may_postpone and aux_streams_weights(inputs, units):
             self.job.stages[0].missed = <int32_t *>self.own(<size_t>(inputs + 1) * (units // AUX_PANEL + 1), np.int32)
 
         self.row_loss, self.variance_loss = aligned_zeros(rows, np.float64), aligned_zeros(layer.inputs, np.float64)
-        self.job.row_loss, self.job.variance_loss = <double *>address(self.row_loss), <double *>address(self.variance_loss)
+        self.job.row_loss = <double *>address(self.row_loss)
+        self.job.variance_loss = <double *>address(self.variance_loss)
         self.job.row_weight = <float *>self.own(rows, np.float32)
         self.scratch_size = max(aux_forward_scratch(min(rows, FORWARD_ROWS), widest), aux_backward_scratch(rows))
         return 0
@@ -171,7 +175,8 @@ cdef class EpochRunner:
         self.stop_before = end
         with nogil, parallel(num_threads=threads):
             self.work_as(join_team(slots, NULL), scratch, start + seconds)
-        self.pace.record(wall_seconds() - start, min(self.n_rows, self.stop_before * self.batch_size) - self.next_batch * self.batch_size)
+        rows_done = min(self.n_rows, self.stop_before * self.batch_size) - self.next_batch * self.batch_size
+        self.pace.record(wall_seconds() - start, rows_done)
         self.steps_taken += self.stop_before - self.next_batch
         self.next_batch = self.stop_before
         return 0

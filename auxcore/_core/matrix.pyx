@@ -102,9 +102,10 @@ cdef class Matrix:
                 if reader.batch.dense.data:
                     values, begin, end = aux_row(reader.batch.dense, row), 0, reader.layer.inputs
                 else:
-                    values, begin, end = reader.batch.lists.value, reader.batch.lists.begin[row], reader.batch.lists.end[row]
+                    values = reader.batch.lists.value
+                    begin, end = reader.batch.lists.begin[row], reader.batch.lists.end[row]
                 for j in range(begin, end):
-                    if (low <= values[j] <= high and fabs(values[j]) < INFINITY) or (allow_missing and isnan(values[j])):
+                    if allow_missing if isnan(values[j]) else low <= values[j] <= high and fabs(values[j]) < INFINITY:
                         continue
                     column = j if reader.batch.dense.data else reader.batch.lists.index[j]
                     if transform is not None and transform.view.source:

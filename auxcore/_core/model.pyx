@@ -24,7 +24,7 @@ cdef double WORTH_RELEASING_THE_GIL = 2e5
 cdef double WORTH_A_SHARE_OF_THE_WEIGHTS = 4e5
 cdef double BETWEEN_SIGNAL_CHECKS = 1e10
 
-# With no more rows than this, reading the weights costs more than using them, so threads share the weights, not the rows.
+# Up to here, reading the weights costs more than using them, so threads share the weights and not the rows.
 cdef int FEW_ROWS = 32
 
 
@@ -69,7 +69,9 @@ cdef class Model:
 
     cdef int check_columns(self, Matrix matrix) except -1:
         if matrix.n_columns != self.view.n_columns:
-            raise ValueError(f"{matrix.name} has {matrix.n_columns} columns, but the network takes {self.view.n_columns}.")
+            raise ValueError(
+                f"{matrix.name} has {matrix.n_columns} columns, but the network takes {self.view.n_columns}."
+            )
         return 0
 
     cdef aux_request request(self, Matrix matrix) except *:
@@ -123,6 +125,8 @@ cdef class Model:
         cdef int64_t tasks = divide(&plan, request, threads, self.multiplications), first = 0, last
         cdef int64_t per_round = threads * max(1, <int64_t>(BETWEEN_SIGNAL_CHECKS * tasks / work))
         cdef aux_status status = AUX_OK
+        if plan.group > 1:
+            request.block_rows = min(runtime.chunk_rows(request), <int64_t>plan.chunk * plan.group)
         plan.workspace_size = runtime.run_size(request, plan.chunk)
         plan.workspaces = <char *>malloc(threads * team * plan.workspace_size)
         if not plan.workspaces:
@@ -167,9 +171,10 @@ cdef int64_t divide(Plan *plan, const aux_request *request, int threads, double 
     plan.chunk = plan.chunks = plan.group = 1
     if plan.rows * request.samples == 1:
         return 1
-    plan.chunks = divide_up(plan.rows, runtime.chunk_rows(request))
-    if request.samples < threads:
-        plan.chunks = divide_up(plan.chunks, threads) * threads
+    # A task should be short, but long enough that the layers below the noise share their weights among rows.
+    cdef double rows_in_time = BETWEEN_SIGNAL_CHECKS / multiplications / request.samples
+    plan.chunks = divide_up(plan.rows, <int64_t>min(runtime.chunk_rows(request), max(FEW_ROWS, rows_in_time)))
+    plan.chunks = divide_up(plan.chunks, threads) * threads
     plan.chunk = divide_up(plan.rows, plan.chunks)
     plan.chunks = divide_up(plan.rows, plan.chunk)
     cdef int64_t groups = <int64_t>(multiplications * plan.chunk * request.samples / BETWEEN_SIGNAL_CHECKS) + 1

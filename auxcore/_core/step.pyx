@@ -11,8 +11,11 @@ cdef enum:
     SMALL_LAYER = 1 << 16  # weights that every thread may as well read
 
 
-cdef inline int forward_parts(const aux_layer *layer, int threads) noexcept nogil:
-    return 1 if <size_t>layer.inputs * layer.units <= SMALL_LAYER else panel_parts(layer.units, threads)
+cdef inline int forward_parts(const aux_layer *layer, int rows, int threads) noexcept nogil:
+    """By rows, the weights pass between threads; by panels, the outputs do."""
+    if <size_t>layer.inputs * layer.units <= SMALL_LAYER or layer.inputs * threads <= rows:
+        return 1
+    return panel_parts(layer.units, threads)
 
 
 cdef inline aux_backward backward_share(const Job *job, const Step *step, int l, const aux_team *me, aux_span *inputs,
@@ -60,7 +63,7 @@ cdef void forward_pass(const Job *job, const Step *step, const aux_team *me, flo
         if job.stages[l].relu_gain:
             layer.slope.data = NULL
         layer.raw = l == model.n_layers - 1 and job.loss.kind >= AUX_SOFTMAX_ENTROPY
-        parts = forward_parts(layer.layer, me.size)
+        parts = forward_parts(layer.layer, step.rows, me.size)
         if parts > 1 or parts_before > 1:
             team_wait(me)
         parts_before = parts
@@ -77,7 +80,8 @@ cdef void forward_pass(const Job *job, const Step *step, const aux_team *me, flo
         job.row_weight[row] = <float>1 / step.rows
         if job.sample_weight:
             job.row_weight[row] *= job.sample_weight[aux_selected(step.selection, row)]
-    job.kernels.loss(&job.loss, step.selection, own_rows, layer.output, job.row_weight, layer.slope, job.row_loss, scratch)
+    job.kernels.loss(&job.loss, step.selection, own_rows, layer.output, job.row_weight, layer.slope, job.row_loss,
+                     scratch)
 
 
 cdef void backward_pass(const Job *job, const Step *step, const aux_team *me, float *scratch) noexcept nogil:

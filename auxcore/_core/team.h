@@ -59,7 +59,8 @@ static inline aux_team join_team(team_slot *slots, void *first_workspace) {
   return (aux_team){omp_get_thread_num(), omp_get_num_threads(), first_workspace, team_wait, slots};
 }
 
-/* The largest divisor of `threads` that shares a layer's panels evenly enough; the other factor splits the other axis. */
+/* The largest divisor of `threads` that shares a layer's panels evenly enough; the other factor splits the other axis.
+ */
 static inline int panel_parts(int units, int threads) {
   for (int parts = threads; parts > 1; parts--) {
     if (threads % parts) continue;

@@ -30,13 +30,15 @@ static vec mean_over_kicks(const aux_forward *pass, int place, int unit, vec sco
   if (place == stack->count) return activation_of(pass->layer->activation, score, &slope);
   noise_site site = {&stack->noises[place], pass->draw, pass->position, place};
   vec rate = vload(site.noise->rate + unit), kicked = score + vload(site.noise->weight + unit) * noise_level(site);
-  return (1.0f - rate) * mean_over_kicks(pass, place + 1, unit, score) + rate * mean_over_kicks(pass, place + 1, unit, kicked);
+  return (1.0f - rate) * mean_over_kicks(pass, place + 1, unit, score) +
+         rate * mean_over_kicks(pass, place + 1, unit, kicked);
 }
 
 static void apply_activation(const aux_forward *pass, aux_span rows, aux_span units) {
   aux_block values = pass->output, slopes = pass->slope;
   bool kicks = false;
-  for (int place = 0; place < pass->layer->noise.count; place++) kicks |= pass->layer->noise.noises[place].kind == AUX_KICK;
+  for (int place = 0; place < pass->layer->noise.count; place++)
+    kicks |= pass->layer->noise.noises[place].kind == AUX_KICK;
   if (kicks && !pass->draw->random) {
     for (int row = rows.begin; row < rows.end; row++)
       for (int unit = units.begin; unit < units.end; unit += LANES)

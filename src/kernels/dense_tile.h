@@ -18,7 +18,8 @@ typedef struct {
 
 static const float zero_row[AUX_PANEL] = {0};
 
-INLINE void dense_tile(const int ROWS, const int VECTORS, const dense_product *p, int row, int column, lookahead *shared) {
+INLINE void dense_tile(const int ROWS, const int VECTORS, const dense_product *p, int row, int column,
+                       lookahead *shared) {
   vec sum[8][TILE_VECTORS];
   const float *b = p->b + column, *start = p->start + row * p->start_row + column;
   const ptrdiff_t a_row = p->a_row, a_step = p->a_step, b_step = p->b_step;
@@ -49,7 +50,8 @@ INLINE void dense_strip(const int VECTORS, const dense_product *p, int column, l
   const int ROWS = VECTORS < TILE_VECTORS ? 8 : TILE_ROWS; /* narrow tiles need more rows to hide latency */
   int row = 0;
   /* Eight rows left go as 4 + 4, since a tile of two cannot keep the multipliers busy. */
-  for (; p->rows - row >= ROWS && p->rows - row != ROWS + 2; row += ROWS) dense_tile(ROWS, VECTORS, p, row, column, ahead);
+  for (; p->rows - row >= ROWS && p->rows - row != ROWS + 2; row += ROWS)
+    dense_tile(ROWS, VECTORS, p, row, column, ahead);
   for (; p->rows - row >= 4; row += 4) dense_tile(4, VECTORS, p, row, column, ahead);
   for (; p->rows - row >= 2; row += 2) dense_tile(2, VECTORS, p, row, column, ahead);
   if (row < p->rows) dense_tile(1, VECTORS, p, row, column, ahead);
@@ -58,7 +60,8 @@ INLINE void dense_strip(const int VECTORS, const dense_product *p, int column, l
 static __attribute__((noinline)) void multiply_dense(const dense_product *p) {
   enum { STRIP = TILE_VECTORS * LANES };
   size_t tiles = (size_t)((p->rows + TILE_ROWS - 1) / TILE_ROWS) * (size_t)((p->width + STRIP - 1) / STRIP);
-  lookahead ahead = p->next ? look_ahead(p->next, p->next_floats, tiles * (size_t)p->depth) : (lookahead){(uintptr_t)p, 0};
+  lookahead ahead =
+      p->next ? look_ahead(p->next, p->next_floats, tiles * (size_t)p->depth) : (lookahead){(uintptr_t)p, 0};
   int column = 0;
   for (; p->width - column >= STRIP; column += STRIP) dense_strip(TILE_VECTORS, p, column, &ahead);
   if (TILE_VECTORS > 3 && p->width - column == 3 * LANES) dense_strip(3, p, column, &ahead);

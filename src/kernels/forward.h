@@ -8,22 +8,26 @@ typedef struct {
   int32_t *cuts; /* [block][row] */
 } blocked_lists;
 
-static blocked_lists cut_lists(aux_lists lists, int rows, int inputs, int32_t *cuts) {
-  /* The smallest block fits the first cache, but a visit must repay a mispredicted branch and the traffic of its sums. */
+static blocked_lists cut_lists(aux_lists lists, int rows, int inputs, bool alike, int32_t *cuts) {
+  /* The smallest block fits the first cache, but a visit must repay a mispredicted branch and the traffic of its sums.
+   */
   enum { ENTRIES_PER_VISIT = 16, SMALLEST_BLOCK = 80 };
   size_t entries = 0;
   for (int row = 0; row < rows; row++) entries += (size_t)(lists.end[row] - lists.begin[row]);
-  int blocks = aux_min((int)(entries / (size_t)rows) / ENTRIES_PER_VISIT, inputs / SMALLEST_BLOCK);
+  int per_visit = alike ? 2 * ENTRIES_PER_VISIT : ENTRIES_PER_VISIT; /* samples of one row use little of a block */
+  int blocks = aux_min((int)(entries / (size_t)rows) / per_visit, inputs / SMALLEST_BLOCK);
   blocks = entries < 2 * (size_t)inputs ? 1 : aux_max(1, aux_min(blocks, AUX_MAX_DEPTH_BLOCKS));
   int block_inputs = (inputs + blocks - 1) / blocks;
   for (int row = 0; row < rows; row++) {
     cuts[row] = lists.begin[row], cuts[blocks * rows + row] = lists.end[row];
-    for (int block = 1; block < blocks; block++) cuts[block * rows + row] = find_entry(&lists, row, block * block_inputs);
+    for (int block = 1; block < blocks; block++)
+      cuts[block * rows + row] = find_entry(&lists, row, block * block_inputs);
   }
   return (blocked_lists){lists, rows, blocks, block_inputs, entries, cuts};
 }
 
-static void sparse_scores(const blocked_lists *in, const float *panel, int inputs, int width, bool streams, aux_block scores) {
+static void sparse_scores(const blocked_lists *in, const float *panel, int inputs, int width, bool streams,
+                          aux_block scores) {
   /* Fetch the next block only where most of it will be used, and it fits beside this one. */
   size_t block_floats = (size_t)in->block_inputs * (size_t)width;
   size_t turns = in->entries / (size_t)in->blocks * (size_t)aux_max(1, width / (SPARSE_VECTORS * LANES));
@@ -61,7 +65,8 @@ static void forward(const aux_forward *pass, aux_span rows, aux_span units, floa
     lists = take_lists(&scratch, count, (size_t)count * (size_t)aux_padded(inputs));
     for (int row = 0, at = 0; row < count; row++) at = list_nonzeros(aux_row(dense, row), inputs, &lists, row, at);
   }
-  blocked_lists blocked = sparse ? cut_lists(lists, count, inputs, (int32_t *)scratch) : (blocked_lists){0};
+  blocked_lists blocked = {0};
+  if (sparse) blocked = cut_lists(lists, count, inputs, pass->draw->samples > 1, (int32_t *)scratch);
 
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {
     int width = aux_panel_width(layer->units, first);

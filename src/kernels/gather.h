@@ -37,7 +37,8 @@ static double csr_lookup(const aux_matrix *matrix, int64_t begin, int64_t end, i
 static void expand_csr_row(const aux_matrix *matrix, const aux_transform *transform, int64_t row, int n, float *out) {
   int64_t begin = csr_integer(matrix, matrix->indptr, row), end = csr_integer(matrix, matrix->indptr, row + 1);
   if (transform && transform->source) {
-    for (int j = 0; j < n; j++) out[j] = transformed(transform, j, csr_lookup(matrix, begin, end, transform->source[j]));
+    for (int j = 0; j < n; j++)
+      out[j] = transformed(transform, j, csr_lookup(matrix, begin, end, transform->source[j]));
     return;
   }
   if (!transform || transform->keeps_zeros) memset(out, 0, (size_t)n * sizeof *out);
@@ -58,7 +59,8 @@ static void transform_row(const aux_matrix *matrix, const aux_transform *transfo
     double x[PIECE];
     int count = aux_min(PIECE, n - first);
     if (fields.source)
-      for (int j = 0; j < count; j++) x[j] = matrix_value(matrix, start + fields.source[first + j] * matrix->column_stride);
+      for (int j = 0; j < count; j++)
+        x[j] = matrix_value(matrix, start + fields.source[first + j] * matrix->column_stride);
     else
       for (int j = 0; j < count; j++) x[j] = matrix_value(matrix, start + (first + j) * matrix->column_stride);
     for (int j = 0; j < count; j++) out[first + j] = transformed(&fields, first + j, x[j]);
@@ -81,7 +83,8 @@ INLINE ivec copy_checked(const float *from, int n, float *to) {
 }
 
 /* Writes n values and their padding. */
-INLINE void gather_row(const aux_matrix *matrix, const aux_transform *transform, int64_t row, int n, float *restrict out) {
+INLINE void gather_row(const aux_matrix *matrix, const aux_transform *transform, int64_t row, int n,
+                       float *restrict out) {
   ptrdiff_t start = row * matrix->row_stride;
   UNROLL for (int j = LANES; j <= AUX_PAD; j += LANES) vstore(out + aux_padded(n) - j, vsplat(0));
   if (is_plain_floats(matrix, transform)) copy_checked((const float *)matrix->data + start, n, out);
@@ -95,7 +98,8 @@ INLINE void gather_row(const aux_matrix *matrix, const aux_transform *transform,
 INLINE void prefetch_row(const aux_matrix *matrix, int64_t row, int columns) {
   if (matrix->indptr) return;
   uintptr_t start = (uintptr_t)matrix->data + (uintptr_t)(row * matrix->row_stride * (matrix->doubles ? 8 : 4));
-  for (int line = 0; line < aux_min(8, columns / AUX_PAD + 1); line++) __builtin_prefetch((const void *)(start + 64 * line));
+  for (int line = 0; line < aux_min(8, columns / AUX_PAD + 1); line++)
+    __builtin_prefetch((const void *)(start + 64 * line));
 }
 
 static bool gather_lists(const aux_model *model, const aux_matrix *matrix, aux_selection selection, aux_span rows,
@@ -130,6 +134,7 @@ static bool gather(const aux_model *model, const aux_matrix *matrix, aux_selecti
     if (plain) broken |= copy_checked((const float *)source.data + at * source.row_stride, n, aux_row(dense, row));
     else gather_row(matrix, model->transform, at, n, aux_row(dense, row));
   }
-  for (int row = rows.begin; !plain && row < rows.end; row++) broken |= copy_checked(aux_row(dense, row), n, aux_row(dense, row));
+  for (int row = rows.begin; !plain && row < rows.end; row++)
+    broken |= copy_checked(aux_row(dense, row), n, aux_row(dense, row));
   return vsum(vfloat(broken)) == 0;
 }

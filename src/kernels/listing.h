@@ -24,9 +24,11 @@ typedef struct { float listing, per_entry, per_entry_vector, dense_vector, dense
 static bool sparse_is_cheaper(aux_tiles tiles, tile_costs costs, aux_block values, aux_span rows,
                               int inputs, int units) {
   if (tiles != AUX_TILES_AUTO) return tiles == AUX_TILES_SPARSE;
-  float vectors = (float)aux_padded(units) / LANES, few_rows = 1 + costs.dense_extra_rows / (float)(rows.end - rows.begin);
+  float vectors = (float)aux_padded(units) / LANES,
+        few_rows = 1 + costs.dense_extra_rows / (float)(rows.end - rows.begin);
   float saving = costs.dense_vector * vectors * few_rows - costs.listing;
-  return saving > 0 && probe_density(values, rows, inputs) * (costs.per_entry + costs.per_entry_vector * vectors) < saving;
+  return saving > 0 &&
+         probe_density(values, rows, inputs) * (costs.per_entry + costs.per_entry_vector * vectors) < saving;
 }
 
 /* Appends list `list` at `at` and returns its end. */
@@ -50,7 +52,8 @@ static aux_lists take_lists(float **scratch, int count, size_t entries) {
 /* The first entry of a list whose index is at least `index`. */
 INLINE int find_entry(const aux_lists *lists, int list, int index) {
   int at = lists->begin[list];
-  for (int left = lists->end[list] - at; left > 0; left /= 2) at += (lists->index[at + left / 2] < index) * (left - left / 2);
+  for (int left = lists->end[list] - at; left > 0; left /= 2)
+    at += (lists->index[at + left / 2] < index) * (left - left / 2);
   return at;
 }
 
@@ -71,7 +74,8 @@ static void list_dense_by_unit(aux_block values, aux_block slopes, int rows, aux
 }
 
 /* A counting sort of the rows' entries that fall in `units`. */
-static void list_sparse_by_unit(const aux_lists *by_row, int rows, aux_span units, const aux_lists *by_unit, float *scratch) {
+static void list_sparse_by_unit(const aux_lists *by_row, int rows, aux_span units, const aux_lists *by_unit,
+                                float *scratch) {
   int count = units.end - units.begin, *first = (int32_t *)scratch, *last = first + rows;
   memset(by_unit->end, 0, (size_t)count * sizeof *by_unit->end);
   for (int row = 0; row < rows; row++) {

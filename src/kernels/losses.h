@@ -1,4 +1,5 @@
-/* Losses, summed over a row's outputs. Cross-entropies and Poisson take raw scores. */
+/* Losses, summed over a row's outputs. Cross-entropies and Poisson take raw scores, and may write their
+ * gradient over them. */
 
 INLINE vec cell_loss(const aux_loss *loss, vec parameter, vec score, vec target, vec *gradient) {
   vec error = score - target, small;
@@ -40,20 +41,26 @@ INLINE vec cellwise_loss(const bool TALL, const aux_loss *loss, const float *sco
 INLINE vec softmax_loss(const bool TALL, const aux_loss *loss, const float *scores, const float *targets, vec weight,
                         float *delta) {
   int outputs = loss->outputs, length = line_length(TALL, outputs);
-  vec largest, sum = shifted_exponentials(TALL, scores, delta, outputs, &largest), mass = {0}, entropy = {0};
-  for (int at = 0; at < length; at += LANES) mass += vload(targets + at);
-  mass = line_sum(TALL, mass);
-  vec log_sum = vlog(sum), spread = mass * (loss->smoothing / (float)outputs), scale = mass / sum;
-  const float sharpness = 1 - loss->smoothing;
+  const float sharpness = 1 - loss->smoothing, share = loss->smoothing / (float)outputs;
+  vec largest = line_max(TALL, scores, outputs), mass = {0}, on_targets = {0}, on_all = {0}, sum = {0};
   for (int at = 0; at < length; at += LANES) {
-    vec target = vkeep(line_mask(TALL, at, outputs), vfma(vsplat(sharpness), vload(targets + at), spread));
-    entropy = vfma(target, log_sum - (vload(scores + at) - largest), entropy);
-    vstore(delta + at, weight * vfma(scale, vload(delta + at), -target));
+    ivec present = line_mask(TALL, at, outputs);
+    vec shifted = vkeep(present, vload(scores + at) - largest), power = vkeep(present, vexp(shifted));
+    mass += vload(targets + at), on_targets = vfma(vload(targets + at), shifted, on_targets);
+    sum += power, on_all += shifted;
+    vstore(delta + at, power);
   }
-  return line_sum(TALL, entropy);
+  mass = line_sum(TALL, mass), sum = line_sum(TALL, sum);
+  vec scale = weight * mass / sum, spread = weight * mass * share, pull = weight * sharpness;
+  for (int at = 0; at < length; at += LANES) {
+    vec gradient = vfma(scale, vload(delta + at), -vfma(pull, vload(targets + at), spread));
+    vstore(delta + at, vkeep(line_mask(TALL, at, outputs), gradient));
+  }
+  return mass * vlog(sum) - line_sum(TALL, sharpness * on_targets + share * mass * on_all);
 }
 
-INLINE vec line_loss(const bool TALL, const aux_loss *loss, const float *scores, const float *targets, vec weight, float *delta) {
+INLINE vec line_loss(const bool TALL, const aux_loss *loss, const float *scores, const float *targets, vec weight,
+                     float *delta) {
   return loss->kind == AUX_SOFTMAX_ENTROPY ? softmax_loss(TALL, loss, scores, targets, weight, delta)
                                            : cellwise_loss(TALL, loss, scores, targets, weight, delta);
 }

@@ -11,8 +11,8 @@ INLINE float noise_level(noise_site site) {
 }
 
 /* The four vectors of one row that a vector of counters serves. */
-INLINE void apply_words(const aux_noise_kind kind, const aux_noise *noise, float level, const uvec word[4], float *values,
-                        float *slope, int first, int end) {
+INLINE void apply_words(const aux_noise_kind kind, const aux_noise *noise, float level, const uvec word[4],
+                        float *values, float *slope, int first, int end) {
   vec normal[4] = {0};
   if (kind == AUX_GAUSSIAN) {
     gaussian_pair(word[0], word[1], &normal[0], &normal[1]);
@@ -48,8 +48,8 @@ INLINE void sample_noise_of_kind(const aux_noise_kind kind, noise_site site, aux
         random_words(ROWS, &draw, site.position, site.place, row, first + vlanes(), word);
         UNROLL for (int r = 0; r < ROWS; r++)
           if (row + r < rows.end)
-            apply_words(kind, &noise, level, word[r], aux_row(values, row + r), slope.data ? aux_row(slope, row + r) : NULL,
-                        first, units.end);
+            apply_words(kind, &noise, level, word[r], aux_row(values, row + r),
+                        slope.data ? aux_row(slope, row + r) : NULL, first, units.end);
       }
 }
 

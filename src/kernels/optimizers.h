@@ -45,14 +45,20 @@ INLINE panel_view view_panel(const aux_backward *pass, int first) {
                       pass->missed ? pass->missed + aux_panel_offset(pass->inputs, first / AUX_PANEL) : NULL};
 }
 
-INLINE float *weight_row(const panel_view *panel, int input) { return panel->weights + (ptrdiff_t)input * panel->width; }
-INLINE float *state_row(const panel_view *panel, int input) { return panel->state + (ptrdiff_t)input * panel->state_width; }
+INLINE float *weight_row(const panel_view *panel, int input) {
+  return panel->weights + (ptrdiff_t)input * panel->width;
+}
+INLINE float *state_row(const panel_view *panel, int input) {
+  return panel->state + (ptrdiff_t)input * panel->state_width;
+}
 
 INLINE void update_row(const aux_update *update, const panel_view *panel, int input, const float *gradient, float keep,
                        uintptr_t ahead) {
   float *weights = weight_row(panel, input), *state = state_row(panel, input);
   switch (update->kind) {
-  case AUX_STORE_GRADIENT: update_row_with(AUX_STORE_GRADIENT, update, gradient, weights, state, panel->width, 1, 0); break;
+  case AUX_STORE_GRADIENT:
+    update_row_with(AUX_STORE_GRADIENT, update, gradient, weights, state, panel->width, 1, 0);
+    break;
   case AUX_SGD: update_row_with(AUX_SGD, update, gradient, weights, state, panel->width, keep, ahead); break;
   case AUX_ADAM: update_row_with(AUX_ADAM, update, gradient, weights, state, panel->width, keep, ahead); break;
   case AUX_ADADELTA: update_row_with(AUX_ADADELTA, update, gradient, weights, state, panel->width, keep, ahead);
@@ -103,7 +109,8 @@ static void limit_norms(float *panel, int inputs, int width, float max_norm) {
 }
 
 /* After a step: limits each unit's incoming weights (unless max_norm is 0) and moves `average` toward them. */
-static void finish_weights(float *weights, float *average, int inputs, int units, aux_span span, float max_norm, float mix) {
+static void finish_weights(float *weights, float *average, int inputs, int units, aux_span span, float max_norm,
+                           float mix) {
   for (int first = span.begin; first < span.end; first += AUX_PANEL) {
     int width = aux_panel_width(units, first);
     size_t begin = aux_panel_offset(inputs, first), end = aux_panel_offset(inputs, first + width);

@@ -33,7 +33,8 @@ static void catch_up(const aux_backward *pass, aux_span inputs, aux_span units, 
       panel_view panel = view_panel(pass, first);
       for (int i = 0; i < count; i++) {
         int later = late[aux_min(i + ROWS_AHEAD, count - 1)];
-        prefetch_to_write(weight_row(&panel, later), panel.width), prefetch_to_write(state_row(&panel, later), panel.state_width);
+        prefetch_to_write(weight_row(&panel, later), panel.width),
+            prefetch_to_write(state_row(&panel, later), panel.state_width);
         replay_missed_steps(pass->update, &panel, late[i]);
       }
     }

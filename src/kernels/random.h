@@ -26,14 +26,20 @@ static void philox(uint32_t counter[4], uint64_t key) {
 }
 
 /* The last counter word: 12 high bits of the step, 16 of position, 3 of place in the stack, 1 of stream. */
-INLINE void random_words(const int ROWS, const aux_draw *draw, int position, int place, int row, ivec unit, uvec words[][4]) {
-  uint32_t tag = (uint32_t)(draw->step >> 32 & 0xFFF) | (uint32_t)position << 12 | (uint32_t)place << 28 |
-                 (uint32_t)draw->sampling << 31;
+INLINE void random_words(const int ROWS, const aux_draw *draw, int position, int place, int row, ivec unit,
+                         uvec words[][4]) {
+  uint32_t tag = (uint32_t)position << 12 | (uint32_t)place << 28 | (uint32_t)draw->sampling << 31;
   UNROLL for (int r = 0; r < ROWS; r++) {
+    uint32_t source_row = (uint32_t)(row + r);
+    uint64_t step = draw->step;
+    if (draw->samples > 1) {
+      step += (draw->first_sample + source_row) % draw->samples;
+      source_row = (draw->first_sample + source_row) / draw->samples;
+    }
     words[r][0] = (uvec)((unit >> 6 << 4) | (unit & 15));
-    words[r][1] = (draw->shared_by_rows ? 0 : draw->first_row + (uint32_t)(row + r)) + (uvec){0};
-    words[r][2] = (uint32_t)draw->step + (uvec){0};
-    words[r][3] = tag + (uvec){0};
+    words[r][1] = (draw->shared_by_rows ? 0 : draw->first_row + source_row) + (uvec){0};
+    words[r][2] = (uint32_t)step + (uvec){0};
+    words[r][3] = (tag | (uint32_t)(step >> 32 & 0xFFF)) + (uvec){0};
   }
   philox_rounds(ROWS, words, draw->seed);
 }

@@ -14,22 +14,20 @@ INLINE void store_tall_line(const float *line, int outputs, aux_block to, int ro
   transpose(line, LANES, outputs, rows, (aux_block){aux_row(to, row), to.stride});
 }
 
-/* Writes exp(score - largest) and returns its sum. */
-INLINE vec shifted_exponentials(const bool TALL, const float *scores, float *out, int outputs, vec *largest) {
-  vec top = vsplat(-INFINITY), sum = {0};
+INLINE vec line_max(const bool TALL, const float *line, int outputs) {
+  vec top = vsplat(-INFINITY);
   for (int at = 0; at < line_length(TALL, outputs); at += LANES)
-    top = vmax(top, vselect(line_mask(TALL, at, outputs), vload(scores + at), top));
-  *largest = top = TALL ? top : vsplat(vlargest(top));
-  for (int at = 0; at < line_length(TALL, outputs); at += LANES) {
-    vec power = vkeep(line_mask(TALL, at, outputs), vexp(vload(scores + at) - top));
-    vstore(out + at, power);
-    sum += power;
-  }
-  return line_sum(TALL, sum);
+    top = vmax(top, vselect(line_mask(TALL, at, outputs), vload(line + at), vsplat(-INFINITY)));
+  return TALL ? top : vsplat(vlargest(top));
 }
 
 INLINE void softmax_line(const bool TALL, float *line, int outputs) {
-  vec largest, sum = shifted_exponentials(TALL, line, line, outputs, &largest);
+  vec largest = line_max(TALL, line, outputs), sum = {0};
+  for (int at = 0; at < line_length(TALL, outputs); at += LANES) {
+    vstore(line + at, vkeep(line_mask(TALL, at, outputs), vexp(vload(line + at) - largest)));
+    sum += vload(line + at);
+  }
+  sum = line_sum(TALL, sum);
   for (int at = 0; at < line_length(TALL, outputs); at += LANES) vstore(line + at, vload(line + at) / sum);
 }
 

@@ -38,7 +38,9 @@ INLINE void sparse_tile(const int VECTORS, const bool DOTS, const sparse_product
 
 INLINE void multiply_sparse(const bool DOTS, const sparse_product *p, int width, lookahead *ahead) {
   int column = 0;
-  for (; width - column >= SPARSE_VECTORS * LANES; column += SPARSE_VECTORS * LANES) sparse_tile(SPARSE_VECTORS, DOTS, p, column, ahead);
+  for (; width - column >= SPARSE_VECTORS * LANES; column += SPARSE_VECTORS * LANES)
+    sparse_tile(SPARSE_VECTORS, DOTS, p, column, ahead);
   UNROLL for (int vectors = 1; vectors < SPARSE_VECTORS; vectors++)
-    if (width - column == vectors * LANES && vectors * LANES % AUX_PAD == 0) sparse_tile(vectors, DOTS, p, column, ahead);
+    if (width - column == vectors * LANES && vectors * LANES % AUX_PAD == 0)
+      sparse_tile(vectors, DOTS, p, column, ahead);
 }

@@ -17,6 +17,10 @@
 #include "softmax.h"
 #include "losses.h"
 
+#ifdef AUX_PREDICTION_ONLY /* an export leaves the training kernels unused, and so uncompiled */
+#pragma GCC diagnostic ignored "-Wunused-function"
+#endif
+
 const aux_kernels TABLE = {
     .name = TABLE_NAME,
     .gather = gather,
@@ -25,10 +29,12 @@ const aux_kernels TABLE = {
     .activate = activate,
     .softmax = softmax,
     .output_variance = output_variance,
+#ifndef AUX_PREDICTION_ONLY
     .loss = loss_rows,
     .backward = backward,
     .catch_up = catch_up,
     .update_bias = update_bias,
     .finish_weights = finish_weights,
     .philox = philox,
+#endif
 };

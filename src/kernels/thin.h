@@ -5,8 +5,8 @@
  * error of the mean. */
 enum { THIN_UNITS = 4, THIN_VECTORS = REGISTERS / 8 };
 
-INLINE void thin_rows(const int ROWS, aux_block input, int row, int inputs, const float *weights, float bias, float *scores,
-                      ptrdiff_t score_stride) {
+INLINE void thin_rows(const int ROWS, aux_block input, int row, int inputs, const float *weights, float bias,
+                      float *scores, ptrdiff_t score_stride) {
   vec sum[4][2] = {0};
   const float *x = aux_row(input, row);
   int i = 0;
@@ -102,7 +102,8 @@ INLINE void thin_backward_tile(const int OUTPUTS, const int VECTORS, const bool 
   }
 }
 
-INLINE void thin_backward_strip(const int OUTPUTS, const bool MARGINAL, const aux_backward *pass, thin_strip strip, int count) {
+INLINE void thin_backward_strip(const int OUTPUTS, const bool MARGINAL, const aux_backward *pass, thin_strip strip,
+                                int count) {
   for (int step; count > 0; count -= step) {
     step = count > (THIN_VECTORS - 1) * LANES ? THIN_VECTORS * LANES : LANES;
     if (step > LANES) thin_backward_tile(OUTPUTS, THIN_VECTORS, MARGINAL, pass, strip);

@@ -6,7 +6,9 @@ INLINE vec vin_register(vec x) {
   return x;
 }
 INLINE vec vfma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
-INLINE vec vload_first(const float *from, int count) { return _mm512_maskz_loadu_ps((__mmask16)((1u << count) - 1), from); }
+INLINE vec vload_first(const float *from, int count) {
+  return _mm512_maskz_loadu_ps((__mmask16)((1u << count) - 1), from);
+}
 INLINE vec vmax(vec bound, vec x) { return _mm512_max_ps(bound, x); }
 INLINE vec vmin(vec bound, vec x) { return _mm512_min_ps(bound, x); }
 INLINE vec vsqrt(vec x) { return _mm512_sqrt_ps(x); }

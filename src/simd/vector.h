@@ -1,5 +1,6 @@
 /* The vector types, and what the compiler's vector extensions express alike on every instruction set.
- * Each instruction set's header defines LANES and REGISTERS, includes this, and adds the primitives listed in portable.h. */
+ * Each instruction set's header defines LANES and REGISTERS, includes this, and adds the primitives listed in
+ * portable.h. */
 #include <string.h>
 
 #define INLINE static inline __attribute__((always_inline))
