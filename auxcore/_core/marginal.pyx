@@ -23,6 +23,7 @@ from auxcore._core cimport runtime
 cnp.import_array()
 
 cdef extern from "marginal_loops.h" nogil:
+    void __builtin_prefetch(const void *address)
     double sum_products(int n, const double *h, const double *factor)
     double sum_squares(int n, const double *h, const double *factor)
     void read_floats(int n, const float *source, ptrdiff_t stride, double *to)
@@ -101,6 +102,16 @@ cdef inline const double *read(marginal_array array, ptrdiff_t row, const Block 
     return block.values
 
 
+cdef inline const double *read_hidden(const Job *job, ptrdiff_t row, Span rows, const Block *block) noexcept nogil:
+    """A block's runs lie a row apart, too far for the CPU to foresee the next one."""
+    cdef marginal_array array = job.problem.hidden
+    cdef ptrdiff_t size = 8 if array.doubles else 4, line
+    if job.problem.units > BLOCK and array.column_stride == 1 and row + 2 < rows.end:
+        for line in range(divide_up(block.count * size, 64)):
+            __builtin_prefetch(<char *>array.data + ((row + 2) * array.row_stride + block.first) * size + 64 * line)
+    return read(array, row, block)
+
+
 cdef inline bint write(marginal_array array, ptrdiff_t row, ptrdiff_t first, int count,
                        const double *values) noexcept nogil:
     cdef ptrdiff_t at = row * array.row_stride + first * array.column_stride
@@ -136,7 +147,7 @@ cdef void add_moments(const Job *job, int thread, Span rows, Span units, double 
     for b in range(units.begin // BLOCK, divide_up(units.end, BLOCK)):
         block = open_block(job, thread, b * BLOCK)
         for row in range(rows.begin, rows.end):
-            h, sums = read(job.problem.hidden, row, &block), moments + (row - rows.begin) * job.width
+            h, sums = read_hidden(job, row, rows, &block), moments + (row - rows.begin) * job.width
             for k in range(outputs):
                 sums[k] += sum_products(block.count, h, block.expected + k * BLOCK)
             sums[outputs] += sum_squares(block.count, h, block.spread)
@@ -167,7 +178,7 @@ cdef bint write_hidden_gradient(const Job *job, const Block *block, Span rows, c
     cdef const double *h
     cdef bint finite = True
     for row in range(rows.begin, rows.end):
-        h = read(job.problem.hidden, row, block)
+        h = read_hidden(job, row, rows, block)
         start_gradient(block.count, errors[outputs], h, block.spread, block.result, unit_sums + outputs * stride)
         for k in range(outputs):
             add_error_gradient(block.count, errors[k], h, block.expected + k * BLOCK, block.result,

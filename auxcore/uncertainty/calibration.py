@@ -9,7 +9,6 @@ over that square root. The state is a plain dict, which a model file can hold, a
 
 from __future__ import annotations
 
-import itertools
 import math
 import zlib
 from typing import Any, TypedDict
@@ -29,9 +28,9 @@ Rows = NDArray[np.int64]
 _MAX_VALIDATION_ROWS = 10_000
 _NOISE_ROWS = 512  # training rows behind a noise level; smaller batches are averaged with earlier ones
 _FEW_ROWS = 20  # held-out rows too few to set a noise level alone
-_POWERS = (1.0, 0.0, 0.5, 1.5)  # the first of each is used unless the validation rows clearly prefer another
-_MODEL_SHARES = (0.1, 0.0, 0.5, 2.0, 10.0)
-_CLEARLY = 2.0  # in log-likelihood
+_HALF_TRUST_ROWS = 300  # a shape learned from few rows is partly chance, and a power below 1 flattens it
+_POWERS, _POWER_DOUBT = np.linspace(0, 1.5, 7), 0.35
+_LOG_SHARES, _USUAL_LOG_SHARE, _SHARE_DOUBT = np.linspace(-6, 3, 7), -2.3, 1.5  # of the model's variance in a width
 _SAMPLING_WORK = (5e8, 2e10)  # multiplications that a fit may always, and at most, spend on the model's variance
 
 
@@ -90,11 +89,11 @@ def _from_training_rows(
     steps = noise_shape.affordable_steps(network, training.n_rows, rows_trained)
     rows = _some(training.row_numbers(), noise_shape.MAX_ROWS if steps else _NOISE_ROWS)
     residuals = _targets(training, rows) - network.predict(training.X, rows)
-    outputs = residuals.shape[1]
+    outputs, trust = residuals.shape[1], len(rows) / (len(rows) + _HALF_TRUST_ROWS)
     state = Calibration(
         weights_checksum=weights_checksum(network),
         shape=None if earlier is None else earlier["shape"],
-        power=np.ones(outputs) if earlier is None or steps else earlier["power"],
+        power=np.full(outputs, trust) if earlier is None or steps else earlier["power"],
         model_weight=np.zeros(outputs),
         noise_level=np.zeros(outputs),
         noise_rows=len(rows),
@@ -129,7 +128,7 @@ def _with_validation_rows(state: Calibration, network: Network, validation: Exam
     state = state.copy()
     relative = variance / np.maximum(typical, TINY) if is_complete else np.zeros_like(residuals)
     sizes = np.ones_like(residuals) if state["shape"] is None else noise_shape.relative_size(state["shape"], X, rows)
-    state["power"], shares = _likeliest_widths(residuals, sizes, relative)
+    state["power"], shares = _power_and_share(residuals, sizes, relative, state["power"])
     state["model_weight"] = np.divide(shares * is_complete, typical, out=np.zeros_like(typical), where=typical > TINY)
     return _scored(state, residuals, shape_of(state, X, rows), variance if is_complete else typical)
 
@@ -151,16 +150,23 @@ def _scored(state: Calibration, residuals: Floats, shape: Floats, variance: Floa
     return state
 
 
-def _likeliest_widths(residuals: Floats, sizes: Floats, relative_variance: Floats) -> tuple[Floats, Floats]:
-    """Each output's power and model share. The likelihood is Laplace's, which outliers sway less than the normal's."""
-    choices, errors = np.array(list(itertools.product(_POWERS, _MODEL_SHARES))), np.abs(residuals)
-    costs = np.empty((len(choices), residuals.shape[1]))
-    for cost, (power, share) in zip(costs, choices, strict=True):
-        width = np.sqrt(sizes ** (2 * power) + share * relative_variance)
-        cost[:] = np.log(width).sum(axis=0) + len(errors) * np.log((errors / width).mean(axis=0) + TINY)
-    costs[0] -= _CLEARLY
-    powers, shares = choices[costs.argmin(axis=0)].T.copy()
-    return powers, shares
+def _power_and_share(
+    residuals: Floats, sizes: Floats, relative_variance: Floats, usual_power: Floats
+) -> tuple[Floats, Floats]:
+    """Posterior means on a grid, for each output. The priors keep a few rows from shaping the widths that score them,
+    which would lose coverage. The likelihood is Laplace's, which outliers sway less than the normal's."""
+    errors, costs = np.abs(residuals), np.empty((len(_POWERS), len(_LOG_SHARES), residuals.shape[1]))
+    for at_power, power in zip(costs, _POWERS, strict=True):
+        shape = sizes ** (2 * power)
+        for cost, log_share in zip(at_power, _LOG_SHARES, strict=True):
+            width = np.sqrt(shape + np.exp(log_share) * relative_variance)
+            cost[:] = np.log(width).sum(axis=0) + len(errors) * np.log((errors / width).mean(axis=0) + TINY)
+            cost += (
+                ((power - usual_power) / _POWER_DOUBT) ** 2 + ((log_share - _USUAL_LOG_SHARE) / _SHARE_DOUBT) ** 2
+            ) / 2
+    posterior = np.exp(costs.min(axis=(0, 1)) - costs)
+    posterior /= posterior.sum(axis=(0, 1))
+    return _POWERS @ posterior.sum(axis=1), np.exp(_LOG_SHARES @ posterior.sum(axis=0))
 
 
 def _likeliest_noise_level(residuals: Floats, shape: Floats, variance: Floats) -> Floats:

@@ -53,7 +53,7 @@ def _sum_in_order(samples: NDArray[Any]) -> Floats:
 
 
 def model_variance(network: Network, X: Matrix, near_mean: Floats, n_samples: int = N_SAMPLES) -> Floats:
-    """The variance of each output under the network's noise. Sums are taken about ``near_mean``, against cancellation."""
+    """Each output's variance under the network's noise. Sums are taken about ``near_mean``, against cancellation."""
     count, closed_form = samples_needed(network, n_samples), _has_linear_output(network)
     within, shifts, squares = np.zeros((3, *near_mean.shape))
     for rows, block in network.sample_blocks(X, count, seed=0, shared_masks=True, with_variance=closed_form):
