@@ -65,7 +65,7 @@ def marginalized_loss_and_grad(
     problem = _Problem.checked(hidden, weights, bias, target, drop_rate, sample_weight, rescale)
     d_hidden = np.empty(problem.hidden.shape, problem.hidden.dtype)
     d_weights = np.empty(problem.weights.shape, problem.weights.dtype)
-    d_bias = np.empty(d_weights.shape[1], problem.bias.dtype)
+    d_bias = np.empty(problem.weights.shape[1:], problem.bias.dtype)
     loss = problem.solve((d_hidden, d_weights, d_bias), n_threads)
     return loss, d_hidden, d_weights.reshape(np.shape(weights)), d_bias if problem.bias.ndim else d_bias.sum()
 
