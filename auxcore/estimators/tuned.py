@@ -28,9 +28,13 @@ def tuned_recipe(X: Any, y: Any, estimator: Any) -> Recipe:
     recipe = _table_recipe(n_rows, n_columns, share)
     # A table of one-hot codes is mostly zero too, but it is narrower than a vocabulary and emptier than an image.
     is_one_hot = share * n_columns < 50 and n_columns <= 2000
-    if share < 1 - MOSTLY_ZERO and n_columns >= _MANY_COLUMNS and not is_one_hot:
-        recipe = _for_pixels_or_words(recipe, n_columns, share)
-    if hasattr(estimator, "classes_"):
+    is_classifier = hasattr(estimator, "classes_")
+    if n_columns >= _MANY_COLUMNS and not is_one_hot:
+        if share < 1 - MOSTLY_ZERO:
+            recipe = _for_pixels_or_words(recipe, n_columns, share)
+        elif is_classifier:
+            recipe = replace(recipe, input_dropout=0.1)
+    if is_classifier:
         has_many_classes = np.ndim(y) == 1 and len(estimator.classes_) > 2
         recipe = replace(
             recipe,
@@ -47,7 +51,7 @@ def _table_recipe(n_rows: int, n_columns: int, share: float) -> Recipe:
     return Recipe(
         hidden_layer_sizes=(128 if n_rows < 10_000 else 256,) * 3,
         activation="silu",
-        dropout=0.1,
+        dropout=0.25 if _FEW_ROWS <= n_rows < 20 * share * n_columns else 0.1,
         n_bins=min(round(math.sqrt(n_rows) / 3), 32) if has_bins else 0,
         batch_size=64 if n_rows < 3000 else 128 if n_rows < 10_000 else 256 if n_rows < 100_000 else 512,
         max_iter=int(np.clip(250 * (n_rows / 1000) ** -0.47, 5, np.clip(n_rows, 100, 300))),
@@ -56,7 +60,7 @@ def _table_recipe(n_rows: int, n_columns: int, share: float) -> Recipe:
         schedule="one_cycle",
         weight_decay=0.1 if n_rows < 3000 else 0.05,
         # The more measurements a table has, the likelier that some are irrelevant.
-        column_decay=4.0 if share < 1 - MOSTLY_ZERO else float(np.clip(0.4 * n_columns, 4, 10)),
+        column_decay=4.0 if share < 1 - MOSTLY_ZERO else float(np.clip(0.4 * n_columns, 4, 25)),
         average_weights=0.98,
         early_stopping=True,
         n_iter_no_change=None,  # Most of the gain comes late, as the rate falls.

@@ -37,7 +37,7 @@ def to_label(cell: object) -> str | None:
         cell = cell.decode(errors="replace")
     if isinstance(cell, str):
         return str(cell) if cell.strip() else None
-    if cell is None or type(cell).__name__ == "NAType" or cell != cell:  # noqa: PLR0124 (NaN and NaT)
+    if cell is None or type(cell).__name__ == "NAType" or cell != cell:
         return None
     if isinstance(cell, float | np.floating) and float(cell).is_integer():
         return str(int(cell))
