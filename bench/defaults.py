@@ -1,6 +1,6 @@
 """Compares default settings on seven tables: ``python -m bench.defaults DATA``.
 
-Every model gets the same 80/20 split, and is fitted once, after an untimed fit on a few rows that loads its library.
+Every model gets the same split, and is fitted once, after an untimed fit on a few rows that loads its library.
 """
 
 import argparse
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.datasets import load_digits, make_friedman1
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier, MLPRegressor
@@ -25,7 +26,12 @@ from bench import datasets
 
 NUMERIC = ("concrete", "energy", "kin8nm", "letter")
 RAW = ("housing", "bank", "penguins")
-CLASSIFICATION = ("letter", "bank", "penguins")
+CLASSIFICATION = ("letter", "bank", "penguins", "digits", "mnist", "newsgroups")
+FRIEDMAN_SHAPES = {"large": (625_000, 20), "wide": (1250, 250)}  # rows before the split, and columns, 5 of which matter
+OTHER_KINDS = {
+    "auxcore": ("digits", "mnist", "newsgroups", "large", "wide"),
+    "HistGradientBoosting": ("digits", "large", "wide"),
+}
 WARM_UP_ROWS = 100
 
 
@@ -63,6 +69,12 @@ READS_RAW_TABLES = ("auxcore", "HistGradientBoosting")
 
 
 def load(data: Path, name: str, model: str) -> datasets.Split:
+    if name in ("mnist", "newsgroups"):
+        return getattr(datasets, name)(data)
+    if name == "digits":
+        return datasets.holdout(*load_digits(return_X_y=True))
+    if name in FRIEDMAN_SHAPES:
+        return datasets.holdout(*make_friedman1(*FRIEDMAN_SHAPES[name], noise=1, random_state=0))
     if name in datasets.UCI_NAMES:
         return datasets.holdout(*datasets.uci(data, name))
     X, y = datasets.table(data, name)
@@ -99,22 +111,26 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the data folder; see bench/datasets.py")
     parser.add_argument("--without", nargs="+", default=[], choices=list(MODELS)[1:], help="peers to leave out")
     parser.add_argument("--seed", type=int, default=0, help="the models' seed; the split stays the same")
+    parser.add_argument("--other-kinds", action="store_true", help="images, text, and a large and a wide table instead")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)
 
     rows = []
-    for model, make in MODELS.items():
+    tables = {model: NUMERIC + RAW if model in READS_RAW_TABLES else NUMERIC for model in MODELS}
+    for model, names in (OTHER_KINDS if arguments.other_kinds else tables).items():
         if model in arguments.without:
             continue
+        make = MODELS[model]
         X = np.random.default_rng(0).normal(size=(WARM_UP_ROWS, 2))
         make(False, arguments.seed).fit(X, X[:, 0])
-        for name in NUMERIC + RAW if model in READS_RAW_TABLES else NUMERIC:
+        for name in names:
             classify = name in CLASSIFICATION
             result = measure(make(classify, arguments.seed), load(arguments.data, name, model), classify)
             error = f"{result['error']:.2f}%" if classify else f"{result['error']:.5g}"
-            print(f"{model:22}{name:10}{error:>10}{result['seconds']:9.2f} s", flush=True)
+            print(f"{model:22}{name:12}{error:>10}{result['seconds']:9.2f} s", flush=True)
             rows.append({"model": model, "set": name, **result})
-    print(f"\nOn {', '.join(NUMERIC)}:", *summary(pd.DataFrame(rows)), sep="\n")
+    if not arguments.other_kinds:
+        print(f"\nOn {', '.join(NUMERIC)}:", *summary(pd.DataFrame(rows)), sep="\n")
 
 
 if __name__ == "__main__":
