@@ -12,7 +12,8 @@ enum {
   AUX_UNIT_BLOCK = 64,    /* units that the dense backward pass handles at once */
   AUX_CACHED_WEIGHTS = 1 << 17, /* a layer with no more than this stays in cache */
   AUX_MAX_DEPTH_BLOCKS = 64,
-  AUX_SWEEP_CELLS = 1 << 17 /* units x rows that the sparse backward pass lists at once */
+  AUX_SLICE_ROWS = 128,
+  AUX_SWEEP_CELLS = 1 << 19 /* units x rows that the sparse backward pass lists at once */
 };
 
 typedef enum { AUX_TILES_AUTO, AUX_TILES_DENSE, AUX_TILES_SPARSE } aux_tiles;
@@ -194,9 +195,11 @@ static inline size_t aux_forward_scratch(int rows, int listed_inputs) {
 }
 /* Enough for any shorter batch too, which sweeps more inputs at once. */
 static inline size_t aux_backward_scratch(int rows) {
-  size_t sweep = (size_t)aux_sweep_inputs(1), padded = (size_t)aux_padded(rows),
-         cells = AUX_SWEEP_CELLS + AUX_PAD * padded;
-  return 3 * (cells + AUX_PAD) + 3 * sweep + padded * AUX_UNIT_BLOCK + 3 * AUX_UNIT_BLOCK * AUX_PANEL;
+  size_t sweep = (size_t)aux_sweep_inputs(1), padded = (size_t)aux_padded(rows);
+  size_t cells = AUX_SWEEP_CELLS + AUX_PAD * sweep + AUX_PAD * padded;
+  cells = cells < sweep * padded ? cells : sweep * padded;
+  size_t lists = cells / AUX_SLICE_ROWS / AUX_PAD * AUX_PAD + sweep + 2 * AUX_PAD;
+  return 3 * (cells + AUX_PAD) + 2 * lists + sweep * (2 + AUX_PANEL) + padded * AUX_UNIT_BLOCK;
 }
 
 /* Whether CSR rows can reach the first layer as lists: the transform and the noise must leave zeros alone. */

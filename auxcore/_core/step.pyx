@@ -15,7 +15,7 @@ cdef inline int forward_parts(const aux_layer *layer, int rows, int threads) noe
     """By rows, the weights pass between threads; by panels, the outputs do."""
     if <size_t>layer.inputs * layer.units <= SMALL_LAYER or layer.inputs * threads <= rows:
         return 1
-    return panel_parts(layer.units, threads)
+    return panel_parts(layer.units, rows, threads)
 
 
 cdef inline aux_backward backward_share(const Job *job, const Step *step, int l, const aux_team *me, aux_span *inputs,
@@ -31,7 +31,7 @@ cdef inline aux_backward backward_share(const Job *job, const Step *step, int l,
     layer.row_weight, layer.variance_loss = job.row_weight, job.variance_loss
     layer.variance_ratio = job.model.variance_ratio if job.marginalize and l == job.model.n_layers - 1 else NULL
     # An input's gradient sums over all panels, so only the first layer can be split by panels too.
-    cdef int parts = 1 if l else panel_parts(layer.units, me.size)
+    cdef int parts = 1 if l else panel_parts(layer.units, step.rows, me.size)
     inputs[0] = aux_share(layer.inputs, AUX_PAD, me.index // parts, me.size // parts)
     units[0] = aux_share(layer.units, AUX_PANEL, me.index % parts, parts)
     return layer

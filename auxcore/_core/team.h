@@ -59,9 +59,10 @@ static inline aux_team join_team(team_slot *slots, void *first_workspace) {
   return (aux_team){omp_get_thread_num(), omp_get_num_threads(), first_workspace, team_wait, slots};
 }
 
-/* The largest divisor of `threads` that shares a layer's panels evenly enough; the other factor splits the other axis.
- */
-static inline int panel_parts(int units, int threads) {
+/* The largest divisor of `threads` that shares a layer's panels evenly enough; the other factor splits the other axis,
+ * and that sends weights between cores. The fewer the rows, the more imbalance is worth avoiding that. */
+static inline int panel_parts(int units, int rows, int threads) {
+  double tolerance = 1.1 + 24.0 / aux_max(rows, 48);
   for (int parts = threads; parts > 1; parts--) {
     if (threads % parts) continue;
     int largest = 0;
@@ -69,7 +70,7 @@ static inline int panel_parts(int units, int threads) {
       aux_span share = aux_share(units, AUX_PANEL, part, parts);
       largest = aux_max(largest, share.end - share.begin);
     }
-    if ((double)largest * parts <= 1.1 * units) return parts;
+    if ((double)largest * parts <= tolerance * units) return parts;
   }
   return 1;
 }

@@ -8,4 +8,4 @@ cdef extern from "team.h" nogil:
     double wall_seconds()
     aux_team join_team(team_slot *slots, void *first_workspace)
     void team_wait(const aux_team *me)
-    int panel_parts(int units, int threads)
+    int panel_parts(int units, int rows, int threads)

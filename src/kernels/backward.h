@@ -1,68 +1,6 @@
 /* One layer backward. A single visit to the weights gives the input gradient and the weight gradient and applies the
  * optimizer, so the weight gradient is never stored. */
 
-INLINE aux_block stored_slope(const aux_backward *pass) { return pass->relu_gain ? (aux_block){0} : pass->input_delta; }
-
-/* `visits` names the inputs to update, counted from `first_input`. */
-INLINE void visit_panel(const bool PASS_BACK, const aux_backward *pass, panel_view panel, const aux_lists *by_unit,
-                        float *dots, int first_input, const int32_t *visits, int count) {
-  enum { VISITS_AHEAD = 7 };
-  const aux_update update = *pass->update;
-  bool streams = aux_streams_weights(pass->inputs, pass->units);
-  for (int visit = 0; visit < count; visit++) {
-    int i = visits[visit], at = by_unit->begin[i];
-    uintptr_t later_state = 0;
-    if (streams && visit + VISITS_AHEAD < count) {
-      int later = first_input + visits[visit + VISITS_AHEAD];
-      prefetch_to_write(weight_row(&panel, later), panel.width);
-      later_state = (uintptr_t)state_row(&panel, later);
-    }
-    _Alignas(CACHE_LINE) float gradient[AUX_PANEL];
-    sparse_product product = {.index = by_unit->index + at, .value = by_unit->value + at, .count = by_unit->end[i] - at,
-                              .rows = pass->delta.data + panel.first, .stride = pass->delta.stride, .start = zero_row,
-                              .out = gradient, .with = weight_row(&panel, first_input + i), .dots = dots + at};
-    multiply_sparse(PASS_BACK, &product, panel.width, NULL);
-    update_row(&update, &panel, first_input + i, gradient, update.keep, later_state);
-  }
-}
-
-/* Cells that are not listed have a slope of zero, which is their delta too. */
-static void scatter_delta(const aux_backward *pass, aux_span inputs, const aux_lists *by_unit, const float *dots) {
-  const aux_block below = pass->input_delta;
-  const float *gain = pass->relu_gain;
-  for (int row = 0; gain && row < pass->rows; row++)
-    for (int unit = inputs.begin; unit < inputs.end; unit += LANES) vstore(aux_row(below, row) + unit, vsplat(0));
-  for (int unit = inputs.begin; unit < inputs.end; unit++)
-    for (int e = by_unit->begin[unit - inputs.begin], end = by_unit->end[unit - inputs.begin]; e < end; e++) {
-      float *at = aux_row(below, by_unit->index[e]) + unit;
-      *at = dots[e] * (gain ? gain[unit] : *at);
-    }
-}
-
-static void sweep_sparse(const aux_backward *pass, aux_span inputs, aux_span units, float *scratch) {
-  int count = inputs.end - inputs.begin, visited = 0;
-  size_t room = (size_t)count * (size_t)aux_padded(pass->rows);
-  aux_lists by_unit = take_lists(&scratch, count, room);
-  float *dots = scratch;
-  int32_t *visits = (int32_t *)(dots + room);
-  scratch = dots + room + aux_padded(count);
-  aux_block below = pass->input_delta;
-  if (pass->input.dense.data)
-    list_dense_by_unit(pass->input.dense, stored_slope(pass), pass->rows, inputs, &by_unit, scratch);
-  else list_sparse_by_unit(&pass->input.lists, pass->rows, inputs, &by_unit, scratch);
-  if (below.data) memset(dots, 0, (size_t)by_unit.end[count - 1] * sizeof *dots);
-
-  for (int i = 0; i < count; i++) visits[visited] = i, visited += !pass->missed || by_unit.end[i] > by_unit.begin[i];
-  for (int first = units.begin; first < units.end; first += AUX_PANEL) {
-    panel_view panel = view_panel(pass, first);
-    if (below.data) visit_panel(true, pass, panel, &by_unit, dots, inputs.begin, visits, visited);
-    else visit_panel(false, pass, panel, &by_unit, dots, inputs.begin, visits, visited);
-    for (int i = 0; visited < count && i < count; i++)
-      panel.missed[inputs.begin + i] += by_unit.end[i] == by_unit.begin[i];
-  }
-  if (below.data) scatter_delta(pass, inputs, &by_unit, dots);
-}
-
 /* At most AUX_UNIT_BLOCK inputs. */
 static void sweep_dense(const aux_backward *pass, aux_span inputs, aux_span units, float *scratch) {
   enum { BLOCK = AUX_UNIT_BLOCK * AUX_PANEL };

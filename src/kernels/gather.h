@@ -90,6 +90,8 @@ INLINE void gather_row(const aux_matrix *matrix, const aux_transform *transform,
   if (is_plain_floats(matrix, transform)) copy_checked((const float *)matrix->data + start, n, out);
   else if (matrix->indptr) expand_csr_row(matrix, transform, row, n, out);
   else if (transform) transform_row(matrix, transform, start, n, out);
+  else if (matrix->doubles && matrix->column_stride == 1)
+    for (int j = 0; j < n; j++) out[j] = (float)((const double *)matrix->data)[start + j];
   else
     for (int j = 0; j < n; j++) out[j] = (float)matrix_value(matrix, start + j * matrix->column_stride);
 }
@@ -97,9 +99,10 @@ INLINE void gather_row(const aux_matrix *matrix, const aux_transform *transform,
 /* Shuffled rows are cache misses; the hardware takes over after a row's first lines. */
 INLINE void prefetch_row(const aux_matrix *matrix, int64_t row, int columns) {
   if (matrix->indptr) return;
-  uintptr_t start = (uintptr_t)matrix->data + (uintptr_t)(row * matrix->row_stride * (matrix->doubles ? 8 : 4));
-  for (int line = 0; line < aux_min(8, columns / AUX_PAD + 1); line++)
-    __builtin_prefetch((const void *)(start + 64 * line));
+  ptrdiff_t size = matrix->doubles ? 8 : 4;
+  uintptr_t start = (uintptr_t)matrix->data + (uintptr_t)(row * matrix->row_stride * size), line = start & -CACHE_LINE;
+  for (uintptr_t end = start + (uintptr_t)(aux_min(columns, 256) * size); line < end; line += CACHE_LINE)
+    prefetch_to_l2(line);
 }
 
 static bool gather_lists(const aux_model *model, const aux_matrix *matrix, aux_selection selection, aux_span rows,
@@ -128,13 +131,14 @@ static bool gather(const aux_model *model, const aux_matrix *matrix, aux_selecti
   const int n = model->layers[0].inputs;
   const bool plain = is_plain_floats(matrix, model->transform);
   ivec broken = {0};
-  for (int row = rows.begin; row < rows.end; row++) {
-    if (row + 8 < rows.end) prefetch_row(&source, aux_selected(selection, row + 8), model->n_columns);
+  const int ahead = model->n_columns > 256 ? 2 : 12;
+  for (int row = rows.begin, fetched = row + 1; row < rows.end; row++) {
+    for (; selection.index && fetched < aux_min(row + ahead, rows.end); fetched++)
+      prefetch_row(&source, aux_selected(selection, fetched), model->n_columns);
     int64_t at = aux_selected(selection, row);
-    if (plain) broken |= copy_checked((const float *)source.data + at * source.row_stride, n, aux_row(dense, row));
-    else gather_row(matrix, model->transform, at, n, aux_row(dense, row));
+    float *out = aux_row(dense, row);
+    if (!plain) gather_row(matrix, model->transform, at, n, out);
+    broken |= copy_checked(plain ? (const float *)source.data + at * source.row_stride : out, n, out);
   }
-  for (int row = rows.begin; !plain && row < rows.end; row++)
-    broken |= copy_checked(aux_row(dense, row), n, aux_row(dense, row));
   return vsum(vfloat(broken)) == 0;
 }

@@ -58,9 +58,8 @@ INLINE int find_entry(const aux_lists *lists, int list, int index) {
 }
 
 static void list_dense_by_unit(aux_block values, aux_block slopes, int rows, aux_span units, const aux_lists *by_unit,
-                               float *scratch) {
+                               int at, float *scratch) {
   aux_block marked = {scratch, LANES}, columns = {scratch + LANES * aux_padded(rows), aux_padded(rows)};
-  int at = 0;
   for (int first = units.begin; first < units.end; first += LANES) {
     for (int row = 0; row < rows; row++) {
       prefetch_to_l2((uintptr_t)(aux_row(values, row) + first) + 2 * CACHE_LINE);

@@ -13,6 +13,7 @@
 #include "postponed.h"
 #include "thin.h"
 #include "forward.h"
+#include "backward_sparse.h"
 #include "backward.h"
 #include "softmax.h"
 #include "losses.h"
