@@ -55,7 +55,7 @@ def denoise(data: datasets.Split, seed: int, picture: Path | None) -> None:
         for axes, (name, rows) in zip(figure.subplots(len(strips)), strips.items(), strict=True):
             axes.imshow(np.hstack(rows[:12].reshape(-1, 28, 28)), "gray_r", vmin=0, vmax=1)
             axes.set(xticks=[], yticks=[14], yticklabels=[name])
-        figure.savefig(picture, dpi=90)
+        figure.savefig(picture, dpi=90, bbox_inches="tight")
 
 
 def detect(data: datasets.Split, seed: int) -> None:
