@@ -38,6 +38,8 @@ def report_threads(X: np.ndarray, y: np.ndarray) -> None:
     serial = max(0.0, 2 * two / one - 1)
     print(f"one thread {one * 1e3:.2f} ms a step, two {two * 1e3:.2f} ms: {one / two:.2f}x")
     predictions = ", ".join(f"{1 / (serial + (1 - serial) / n):.1f}x on {n}" for n in (4, 16, 64))
+    alone = np.median([epoch_seconds(model, X[:128], y[:128], 2) for _ in range(5)]) - two
+    print(f"between epochs, on one thread: {alone * 1e3:.1f} ms, {alone / (one * len(X) / 128):.2%} of an epoch's work")
     print(f"Karp-Flatt serial fraction {serial:.1%}; by Amdahl's law {predictions}")
 
 
