@@ -14,7 +14,7 @@ from sklearn.exceptions import NotFittedError
 
 import auxcore
 from auxcore import AuxMLPClassifier, AuxMLPRegressor
-from auxcore.uncertainty.calibration import conformal_quantile
+from auxcore.uncertainty.calibration import conformal_quantile, weights_checksum
 
 
 def wave(n, seed, growing=True):
@@ -288,3 +288,12 @@ def test_memory_does_not_grow_with_samples():
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0]
+
+
+def test_the_stored_checksum_does_not_depend_on_the_kernels_panels(monkeypatch):
+    def checksum():
+        return weights_checksum(auxcore.Network(3, [auxcore.Layer(150), auxcore.Layer(140, "identity")], seed=0))
+
+    usual = checksum()
+    monkeypatch.setattr("auxcore._layout.PANEL", 32)
+    assert checksum() == usual

@@ -49,7 +49,8 @@ def weights_checksum(network: Network) -> int:
     """Covers the output layer and every bias: any training changes those, and they are quick to read."""
     checksum, last = 0, len(network.layers) - 1
     for layer, _, panel in network._layout.panels(network._parameters):
-        checksum = zlib.crc32((panel if layer == last else panel[-1]).tobytes(), checksum)
+        # Unit by unit, so that the stored value is the same however the kernels cut a layer into panels.
+        checksum = zlib.crc32((panel.T if layer == last else panel[-1]).tobytes(), checksum)
     return checksum
 
 
