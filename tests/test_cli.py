@@ -266,3 +266,23 @@ def test_help_imports_no_heavy_library():
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("usage: auxcore") == len(COMMANDS)
+
+
+@pytest.mark.parametrize("rows_before", [1, 150_000])
+def test_a_row_with_every_input_missing_keeps_its_place(cli, trained, rows_before):
+    start = "size,city\n" + "1,Oslo\n" * rows_before
+    Path("spelled.csv").write_text(start + "NA,NA\n9,Lima\n")
+    Path("bare.csv").write_text(start + "\n,\n9,Lima\n,\n,\n")
+    bare, spelled = (cli(f"predict model.safetensors {name}.csv --probabilities") for name in ("bare", "spelled"))
+    assert len(bare.table) == rows_before + 2 and bare.table.equals(spelled.table)
+    assert f"line {rows_before + 3}, get a result" in bare.err
+    Path("bare.csv").write_text(start + ",\nbad,Lima\n")
+    assert f"line {rows_before + 3}" in cli("predict model.safetensors bare.csv").err.splitlines()[-1]
+
+
+def test_empty_rows_are_no_examples_where_rows_have_more_than_inputs(cli, trained):
+    lines = Path("table.csv").read_text().splitlines(keepends=True)
+    Path("spaced.csv").write_text("".join([*lines[:5], ",,,\n", *lines[5:], ",,,\n"]))
+    spaced = cli("predict model.safetensors spaced.csv")
+    assert spaced.table.equals(cli("predict model.safetensors table.csv").table)
+    assert "line 6, get no result" in spaced.err

@@ -41,8 +41,8 @@ class Layout:
     row_bytes: int  # of the longest row seen
 
 
-def records(path: str, separator: str, lines_above: int = 0) -> Iterator[Record]:
-    """The rows that are not blank, with their line numbers."""
+def records(path: str, separator: str, lines_above: int = 0, bare_width: int | None = None) -> Iterator[Record]:
+    """The rows that are not blank, with their line numbers. Rows of ``bare_width`` empty cells come with no cells."""
     with open(path, encoding="utf-8-sig", newline="") as file:
         lines: list[str] = []
 
@@ -60,6 +60,8 @@ def records(path: str, separator: str, lines_above: int = 0) -> Iterator[Record]
                 # A lone "" is how a table of one column writes a missing cell.
                 if "".join(cells).strip() or lines[0].strip() == '""':
                     yield Record(line, line + len(lines) - 1, cells)
+                elif len(cells) == bare_width:
+                    yield Record(line, line + len(lines) - 1, [])
                 line += len(lines)
                 lines.clear()
         except csv.Error as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Iterator
 from functools import reduce
 from itertools import groupby, islice
@@ -13,7 +14,7 @@ from pyarrow import csv, parquet
 
 from .cells import contains, matches
 from .data import Request, shown
-from .layout import find_layout, records
+from .layout import Record, find_layout, records
 
 _BLOCK_BYTES = 1 << 19
 _BATCH_CELLS = 200_000
@@ -24,6 +25,7 @@ class Source(Protocol):
     width: int
     used_widths: range
     separator: str | None  # None where the file declares its columns' types
+    notes: list[str]  # grows as rows are read
 
     def batches(self, columns: list[int]) -> Iterator[pa.RecordBatch]:
         """These columns, from the first row on."""
@@ -42,9 +44,15 @@ class Delimited:
         self.header, self.width = self._layout.header, self._layout.width
         self.used_widths = self._layout.used_widths
         self.separator: str | None = self._layout.separator
+        self.notes: list[str] = []
         self._names = [str(index) for index in range(self.width)]
+        # Results are matched to rows by position, so there a row of bare separators cannot just be passed over.
+        self._minds_bare_rows = request.chunk_rows is not None and request.target is None and self.width > 1
+        self._keeps_bare_rows = False
 
     def batches(self, columns: list[int]) -> Iterator[pa.RecordBatch]:
+        # An example with every input missing would still show its identifier or label, if the file had such a column.
+        self._keeps_bare_rows = len(columns) >= self.used_widths.start
         n_rows = 0
         if self.separator != " ":
             try:
@@ -61,8 +69,7 @@ class Delimited:
             yield pa.record_batch(arrays, [self._names[index] for index in columns])
 
     def place(self, row: int) -> str:
-        rows = records(self._path, self._layout.separator, self._layout.lines_above)
-        return f"line {next(islice(rows, row, None)).line}"
+        return f"line {next(islice(self._records(), row, None)).line}"
 
     def has_blank_lines(self) -> bool:
         """Whether any stands above a row of data."""
@@ -87,11 +94,29 @@ class Delimited:
                 trimmed = pa.record_batch(columns, self._names)
                 if pc.min(pc.binary_length(columns[0])).as_py() == 0:
                     is_kept = reduce(pc.or_, (pc.not_equal(column, "") for column in columns))
+                    if self._minds_bare_rows and is_kept.false_count:
+                        raise pa.ArrowInvalid
                     trimmed = trimmed.filter(pc.or_(is_kept, pc.equal(batch[0], "")) if self.width == 1 else is_kept)
                 yield trimmed
 
+    def _records(self) -> Iterator[Record]:
+        """Bare rows wait for a row of data, since those that end a file are a spreadsheet's padding."""
+        bare_lines = array("q")
+        bare_width = self.width if self._minds_bare_rows else None
+        for record in records(self._path, self._layout.separator, self._layout.lines_above, bare_width):
+            if not record.cells:
+                bare_lines.append(record.line)
+                continue
+            if bare_lines and not self.notes:
+                fate = "get a result, with every input missing" if self._keeps_bare_rows else "get no result"
+                self.notes.append(f"Rows of bare separators, as in line {bare_lines[0]}, {fate}.")
+            if self._keeps_bare_rows:
+                yield from (Record(line, line, [""] * self.width) for line in bare_lines)
+            del bare_lines[:]
+            yield record
+
     def _careful_rows(self) -> Iterator[list[str]]:
-        for line, _, cells in records(self._path, self._layout.separator, self._layout.lines_above):
+        for line, _, cells in self._records():
             # Only empty cells may be added, or left out under empty names, as a separator at a line's end does.
             is_short = len(cells) < self.width and (not self.header or any(self.header[len(cells) :]))
             if is_short or "".join(cells[self.width :]).strip():
@@ -117,6 +142,7 @@ class Parquet:
         self.width = len(self._names)
         self.used_widths = range(self.width, self.width + 1)
         self.separator: str | None = None
+        self.notes: list[str] = []
 
     def batches(self, columns: list[int]) -> Iterator[pa.RecordBatch]:
         names = [self._names[index] for index in columns]

@@ -85,7 +85,7 @@ def _read(source: Source, request: Request) -> Iterator[Data]:
             X: pd.DataFrame = table.slice(start, step).to_pandas(use_threads=False)
             y = X.pop(target).to_numpy() if target else None
             X.index = pd.RangeIndex(n_rows + start, n_rows + start + len(X))
-            yield Data(X, y, target, kinds[target] if target else None, input_kinds, conventions, tuple(notes))
+            yield Data(X, y, target, kinds[target] if target else None, input_kinds, conventions, (*notes, *source.notes))
         n_rows += len(table)
 
 
