@@ -286,3 +286,21 @@ def test_empty_rows_are_no_examples_where_rows_have_more_than_inputs(cli, traine
     spaced = cli("predict model.safetensors spaced.csv")
     assert spaced.table.equals(cli("predict model.safetensors table.csv").table)
     assert "line 6, get no result" in spaced.err
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+def test_parquet_gives_a_python_model_what_its_dataframe_did(cli, table, unit):
+    wait = pd.to_timedelta((table["size"] * 100).round(), unit="s").dt.as_unit(unit)
+    at = (pd.Timestamp("2024-01-01") + wait).dt.time
+    X = pd.DataFrame({"wait": wait.where(table.index > 0), "at": at, "country": table.city.replace("Oslo", "NA")})
+    model = auxcore.AuxMLPRegressor((8,), max_iter=5, random_state=0).fit(X, table.price)
+    auxcore.save(model, "m")
+    X.to_parquet("new.parquet")
+    np.testing.assert_allclose(cli("predict m new.parquet").table.prediction, model.predict(X), rtol=1e-6)
+
+
+def test_python_reads_booleans_as_the_command_line_did(cli, table):
+    table[["size", "price"]].assign(north=table.city == "Oslo").to_csv("t.csv", index=False)
+    assert cli(f"train t.csv --target price -o m {QUICK}").code == 0
+    in_python = auxcore.load("m").predict(pd.read_csv("t.csv"))
+    np.testing.assert_allclose(cli("predict m t.csv").table.prediction, in_python, rtol=1e-6)

@@ -485,3 +485,42 @@ def test_bad_targets_are_refused():
         TargetScaler.fit([1, 2]).transform(np.eye(2))
     with pytest.raises(ValueError, match="damaged"):
         TargetScaler.from_state({"n_outputs": 1}, {"shift": np.zeros(1), "scale": np.full(1, np.nan)})
+
+
+@pytest.mark.parametrize("levels", [["False", "True"], ["FALSE", "TRUE"], [False, True], [0, 1]])
+@pytest.mark.parametrize("later", [[True, False], ["true", "false"], [1, 0]])
+def test_a_boolean_category_matches_however_it_was_read(levels, later):
+    encoder = TableEncoder.fit(pd.DataFrame({"open": pd.Categorical(levels * 5)}))
+    assert_array_equal(inputs_of(encoder, pd.DataFrame({"open": later})), [[0, 1], [1, 0]])
+
+
+@pytest.mark.parametrize("frequency", ["M", "Q", "W"])
+def test_periods_are_dates(frequency):
+    periods = pd.period_range("2001-01-01", periods=40, freq=frequency)
+    encoder = TableEncoder.fit(pd.DataFrame({"when": periods}))
+    assert encoder.column_kinds == {"when": "date"}
+    assert_array_equal(*(encoder.encode(pd.DataFrame({"when": it})) for it in (periods, periods.to_timestamp())))
+
+
+def test_times_of_day_are_seconds():
+    X = pd.DataFrame({"at": [dt.time(0, 0, 1, 500_000), dt.time(13, 30), None]})
+    assert_array_equal(TableEncoder.fit(X).encode(X)[:, 0], [1.5, 48_600, np.nan])
+
+
+@pytest.mark.parametrize("form", ["{},200", "${}.50", "{} %", "03/04/20{}", "3 Apr 20{} 10:00", "12:{}", "20{}-03"])
+def test_formatted_numbers_and_dates_are_not_dropped_in_silence(form):
+    X = {"size": np.arange(40), "text": [form.format(number) for number in range(10, 50)]}
+    with pytest.warns(UserWarning, match="'text' is read as categories"):
+        TableEncoder.fit(X)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("form", "declared"), [("id{}", []), ("021{}", []), ("{} Main St", []), ("${}", ["text"])])
+def test_identifiers_and_declared_categories_bring_no_warning(form, declared):
+    X = {"size": np.arange(40), "text": [form.format(number) for number in range(10, 50)]}
+    assert TableEncoder.fit(X, categorical=declared).unused_columns == ["text"]
+
+
+def test_a_list_of_dicts_is_a_table():
+    rows = [{"age": 31, "city": "Oslo"}, {"city": "Lima"}, {"city": "Oslo", "age": 58}]
+    assert_array_equal(TableEncoder.fit(rows).encode(rows), [[31, 1], [np.nan, 0], [58, 1]])

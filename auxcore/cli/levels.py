@@ -21,15 +21,15 @@ class Levels:
     def __init__(self, encoder: TableEncoder) -> None:
         columns = {column["name"]: column for column in encoder.state()[0]["columns"]}
         self.empty_in_training = [name for name, column in columns.items() if column.get("was_empty")]
-        self._known = {name: it["levels"] + it["pooled"] for name, it in columns.items() if it.get("levels")}
-        self._matchers = {name: Matcher(labels) for name, labels in self._known.items()}
+        self.known = {name: it["levels"] + it["pooled"] for name, it in columns.items() if it.get("levels")}
+        self._matchers = {name: Matcher(labels) for name, labels in self.known.items()}
         self._told: set[str] = set()
 
     def respell(self, X: Any) -> None:
         """Gives a DataFrame's categories the model's spellings, in place."""
         for name, matcher in self._matchers.items():
             found = {label: find_label(matcher, label) for label in X[name].dropna().unique().tolist()}
-            spelled = {label: label if at is None else self._known[name][at] for label, at in found.items()}
+            spelled = {label: label if at is None else self.known[name][at] for label, at in found.items()}
             if any(label != spelling for label, spelling in spelled.items()):
                 X[name] = X[name].map(spelled)
             if name not in self._told and (unknown := [label for label, at in found.items() if at is None]):

@@ -106,6 +106,7 @@ def rows_for(model: Model, args: argparse.Namespace, target: str | None = None) 
     chunks = stream(
         args.data,
         kinds=kinds,
+        levels=levels.known if levels else None,
         trained=Conventions(**model.conventions),
         target=target,
         options=replace(conventions(args), n_columns=model.n_columns),

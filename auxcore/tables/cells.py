@@ -6,7 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -45,7 +45,9 @@ def to_label(cell: object) -> str | None:
 
 
 def to_number(cell: object) -> float | None:
-    """The cell's value (seconds for a duration), NaN if it is missing, or None if it is no number."""
+    """The cell's value (seconds for a duration or a time of day), NaN if it is missing, or None if it is no number."""
+    if isinstance(cell, time):
+        return 3600 * cell.hour + 60 * cell.minute + cell.second + cell.microsecond / 1e6
     if isinstance(cell, timedelta | np.timedelta64):
         return cell.total_seconds() if isinstance(cell, timedelta) else float(to_seconds(cell))
     if isinstance(cell, float | Real | Decimal | np.bool_):
@@ -63,6 +65,7 @@ def to_time(cell: object) -> float | None:
     """Seconds since 1970 in UTC, NaN if the cell is missing, or None if it is no date."""
     if isinstance(cell, np.datetime64):
         return float(to_seconds(cell))
+    cell = getattr(cell, "start_time", cell)  # of a pandas Period
     text = (cell.isoformat() if isinstance(cell, date) else to_label(cell) or "").strip()
     if text.lower() in _MISSING_WORDS:
         return math.nan
@@ -76,8 +79,12 @@ def to_time(cell: object) -> float | None:
 
 
 def loosest(label: str) -> str:
-    """What is left of a label without its case, surrounding space or a whole number's padding."""
+    """What is left of a label without its case, surrounding space or a whole number's padding.
+
+    True is 1 and false is 0, since a boolean column arrives as numbers from one reader and as text from another.
+    """
     text = label.strip().casefold()
+    text = str(_TRUTH_WORDS.get(text, text))
     whole_number = re.fullmatch(r"(\d+)(\.0*)?", text)
     return whole_number[1].lstrip("0") if whole_number else text
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import re
 import reprlib
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,6 +30,11 @@ POOLED = -1.0  # The code of rare and unseen levels, which sets no indicator.
 DAY = 86400.0
 YEAR = 365.2425 * DAY
 _PADDED_CODE = re.compile(r"\s*0\d+\s*")
+_FORMATTED_VALUE = re.compile(
+    r"(?!0\d+$)[-+($€£¥ ]{0,3}\d[\d.,' ]*[%$€£¥)]?"  # 1,200 or $5, but no padded code
+    r"|(\d{1,4}[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{1,4}|[A-Za-z]{3,9} \d\d?, \d{4})([ T].*)?"  # 03/04/2021
+    r"|\d{4}-\d\d|\d\d?:\d\d(:\d\d)?( ?[AP]M)?"  # a month, or a time of day
+)
 
 
 def _count_cells(name: str, cells: list[Any]) -> Counter[Any]:
@@ -179,6 +185,18 @@ def _reads_as(read: Callable[[Any], float | None], cells: Counter[Any]) -> bool:
     return n_strays == 0 or n_read > FEW_LEVELS
 
 
+def _warn_of_formatted_values(name: str, cells: Counter[Any]) -> None:
+    """Their meaning depends on the locale, so they are not parsed; but as categories most of them are lost."""
+    formatted = [cell for cell in cells if isinstance(cell, str) and _FORMATTED_VALUE.fullmatch(cell.strip())]
+    if len(formatted) > max(FEW_LEVELS, 0.9 * len(cells)):
+        example = next((cell for cell in formatted if to_number(cell) is None), formatted[0])
+        warnings.warn(
+            f"Column {name!r} is read as categories, but text such as {reprlib.repr(example)} looks like numbers or "
+            "dates. Convert it first, as with pandas.to_numeric or pandas.to_datetime, or declare it categorical.",
+            stacklevel=2,
+        )
+
+
 def fit_column(name: str, values: NDArray[Any], is_categorical: bool, max_levels: int) -> Column:
     """Decides a column's kind from its training cells."""
     if is_categorical:
@@ -190,6 +208,7 @@ def fit_column(name: str, values: NDArray[Any], is_categorical: bool, max_levels
         n_padded = sum(isinstance(cell, str) and bool(_PADDED_CODE.fullmatch(cell)) for cell in cells)  # As in "02134".
         is_number = n_padded <= len(cells) // 100 and _reads_as(to_number, cells)
         if not (is_number or _reads_as(to_time, cells)):
+            _warn_of_formatted_values(name, cells)
             return CategoryColumn.fit(name, cells, max_levels)
     else:
         is_number = values.dtype.kind != "M"

@@ -136,6 +136,9 @@ def open_table(X: Any) -> Any:
     is_sparse = hasattr(X, "tocsr")
     if isinstance(X, Mapping) and not is_sparse:
         return _from_mapping(X)
+    if isinstance(X, list) and X and all(isinstance(row, dict) for row in X):
+        names = dict.fromkeys(name for row in X for name in row)
+        return _from_mapping({name: [row.get(name) for row in X] for name in names})
     matrix: Any = X if is_sparse else _as_array(X)
     if matrix.ndim != 2:
         raise ValueError(

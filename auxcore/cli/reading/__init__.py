@@ -47,6 +47,7 @@ def stream(
     path: str | os.PathLike[str],
     *,
     kinds: Mapping[str, str] | None = None,
+    levels: Mapping[str, Collection[str]] | None = None,
     trained: Conventions = _UNKNOWN,
     target: str | None = None,
     options: Conventions = _UNKNOWN,
@@ -56,13 +57,14 @@ def stream(
 
     Of a table, the columns in `kinds` are returned, under those names and in that order, and `target` as `y`; add its
     kind to `kinds` to fix that too. Kinds not given are decided by the first rows.
+    A text among a column's `levels`, such as Namibia's NA, is never taken for a missing cell.
     `trained` settles what the file leaves open; `options` overrule the file.
     """
     if chunk_rows < 1:
         raise ValueError(f"chunk_rows must be at least 1, not {chunk_rows}.")
     if kinds and not set(kinds.values()) <= set(KINDS):
         raise ValueError(f"A column's kind must be one of {KINDS}.")
-    return _chunks(path, Request(target, kinds or None, (), options, trained, chunk_rows))
+    return _chunks(path, Request(target, kinds or None, (), options, trained, chunk_rows, levels=levels or {}))
 
 
 def read_targets(path: str | os.PathLike[str], *, options: Conventions = _UNKNOWN) -> NDArray[Any]:

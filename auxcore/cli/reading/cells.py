@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import string
 import unicodedata
+from collections.abc import Collection
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -31,9 +32,10 @@ _MISSING_VALUE = _MISSING + [case(word) for word in _WORDS for case in (str.lowe
 _PLAIN = {0xA0: " "} | {ord(char) + 0xFEE0: char for char in string.ascii_letters + string.digits}
 
 
-def without_missing(text: pa.Array, kind: str) -> pa.Array:
-    """The cells, with null for each spelling of "missing"."""
-    is_missing = pc.is_in(text, pa.array(_MISSING if kind == "category" else _MISSING_VALUE, text.type))
+def without_missing(text: pa.Array, kind: str, levels: Collection[str] = ()) -> pa.Array:
+    """The cells, with null for each spelling of "missing" that is not one of a model's ``levels``."""
+    spellings = [word for word in _MISSING if word not in levels] if kind == "category" else _MISSING_VALUE
+    is_missing = pc.is_in(text, pa.array(spellings, text.type))
     return pc.if_else(is_missing, None, text) if is_missing.true_count else text
 
 

@@ -60,6 +60,7 @@ class Request:
     trained: Conventions
     chunk_rows: int | None
     ignored: Collection[str] = ()
+    levels: Mapping[str, Collection[str]] = field(default_factory=dict)
 
 
 def fold(text: str) -> str:

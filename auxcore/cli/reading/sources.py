@@ -18,6 +18,7 @@ from .layout import Record, find_layout, records
 
 _BLOCK_BYTES = 1 << 19
 _BATCH_CELLS = 200_000
+_TICKS_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 class Source(Protocol):
@@ -157,9 +158,14 @@ class Parquet:
 
 
 def _plain(column: pa.Array, name: str) -> pa.Array:
-    """Numbers and dates as they are, and all else as text."""
+    """Numbers and dates as they are, durations and times of day in seconds, and all else as text."""
+    if isinstance(column, pa.ExtensionArray) and is_number(column.storage.type):  # such as pandas' periods
+        column = column.storage
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
+    if pa.types.is_duration(column.type) or pa.types.is_time(column.type):
+        ticks = column.view(pa.int64() if column.type.bit_width == 64 else pa.int32())
+        return pc.divide(ticks.cast(pa.float64(), safe=False), _TICKS_PER_SECOND[column.type.unit])
     if is_number(column.type) or is_date(column.type):
         return column
     try:

@@ -63,7 +63,7 @@ def _read(source: Source, request: Request) -> Iterator[Data]:
     sums = dict.fromkeys(kinds, 0.0)
     n_rows = 0
     for block in chain([first], remaining):
-        columns = _typed(block, kinds, spelling, n_rows)
+        columns = _typed(block, kinds, request, spelling, n_rows)
         _refuse_total_row(columns, sums, source, n_rows)
         if not request.chunk_rows:
             columns = {name: _whole_if_possible(values) for name, values in columns.items()}
@@ -85,7 +85,9 @@ def _read(source: Source, request: Request) -> Iterator[Data]:
             X: pd.DataFrame = table.slice(start, step).to_pandas(use_threads=False)
             y = X.pop(target).to_numpy() if target else None
             X.index = pd.RangeIndex(n_rows + start, n_rows + start + len(X))
-            yield Data(X, y, target, kinds[target] if target else None, input_kinds, conventions, (*notes, *source.notes))
+            yield Data(
+                X, y, target, kinds[target] if target else None, input_kinds, conventions, (*notes, *source.notes)
+            )
         n_rows += len(table)
 
 
@@ -179,7 +181,9 @@ def _infer(name: str, cells: pa.Array, source: Source, notes: list[str]) -> str:
     return kind
 
 
-def _typed(block: dict[str, pa.Array], kinds: Mapping[str, str], spelling: Spelling, row: int) -> dict[str, pa.Array]:
+def _typed(
+    block: dict[str, pa.Array], kinds: Mapping[str, str], request: Request, spelling: Spelling, row: int
+) -> dict[str, pa.Array]:
     columns = {}
     for name, kind in kinds.items():
         cells = block[name]
@@ -188,7 +192,7 @@ def _typed(block: dict[str, pa.Array], kinds: Mapping[str, str], spelling: Spell
         elif kind == "date" and is_date(cells.type):
             columns[name] = cells.cast(TIMESTAMP, safe=False)
         elif kind == "category":
-            columns[name] = composed(without_missing(cells.cast(pa.string()), kind))
+            columns[name] = composed(without_missing(cells.cast(pa.string()), kind, request.levels.get(name, ())))
         else:
             text = cells.cast(pa.string())
             columns[name] = truth_as_digits(text) if kind == "number" else text
