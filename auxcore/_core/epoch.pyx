@@ -3,7 +3,7 @@
 import numpy as np
 
 from cpython.exc cimport PyErr_CheckSignals
-from cython.parallel cimport parallel
+from cython.parallel cimport parallel, threadid
 from libc.math cimport pow, sqrt
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memset
@@ -15,7 +15,7 @@ from auxcore._core.model cimport Model
 from auxcore._core.pace cimport Pace
 from auxcore._core.step cimport FORWARD_ROWS, Job, Stage, Step, catch_up, train_step
 from auxcore._core.targets cimport Targets
-from auxcore._core.team cimport join_team, team_slot, team_wait, wall_seconds
+from auxcore._core.team cimport join_team, team_slot, team_wait, thread_seconds, wall_seconds
 
 MAX_BATCH_CELLS = 2**30
 
@@ -168,20 +168,24 @@ cdef class EpochRunner:
             self.slots = aligned_zeros(threads * sizeof(team_slot), np.uint8)
         cdef team_slot *slots = <team_slot *>memset(address(self.slots), 0, threads * sizeof(team_slot))
         cdef float *scratch = <float *>address(self.scratch)
+        cdef double[::1] worked = np.full(threads, np.inf)
         cdef double start = wall_seconds()
         cdef const aux_layer *first = self.job.model.layers
         if self.job.stages[0].missed:
             end = min(end, self.next_batch + 1 + <int64_t>(MOST_POSTPONED / first.inputs / first.units))
         self.stop_before = end
         with nogil, parallel(num_threads=threads):
-            self.work_as(join_team(slots, NULL), scratch, start + seconds)
+            worked[threadid()] = self.work_as(join_team(slots, NULL), scratch, start + seconds)
+        runtime.report_stall(threads, wall_seconds() - start, min(worked))
         rows_done = min(self.n_rows, self.stop_before * self.batch_size) - self.next_batch * self.batch_size
         self.pace.record(wall_seconds() - start, rows_done)
         self.steps_taken += self.stop_before - self.next_batch
         self.next_batch = self.stop_before
         return 0
 
-    cdef void work_as(self, aux_team me, float *scratch, double deadline) noexcept nogil:
+    cdef double work_as(self, aux_team me, float *scratch, double deadline) noexcept nogil:
+        """Returns the CPU time that this thread got."""
+        cdef double cpu_start = thread_seconds()
         cdef uint64_t mode = runtime.flush_denormals()
         cdef int64_t batch = self.next_batch, between_looks = 1 + <int64_t>(WORTH_A_LOOK_AT_THE_CLOCK / self.work)
         cdef Step step = self.template
@@ -202,6 +206,7 @@ cdef class EpochRunner:
             step.update += 1
             catch_up(&self.job, &step, &me, True)
         runtime.restore_denormals(mode)
+        return thread_seconds() - cpu_start
 
     cdef aux_update update_for(self, double count, double rate) noexcept:
         cdef aux_update update = self.update

@@ -14,7 +14,7 @@ from libc.string cimport memset
 
 from auxcore._core cimport runtime
 from auxcore._core.matrix cimport address, aligned_zeros, as_matrix, select
-from auxcore._core.team cimport join_team, team_slot, wall_seconds
+from auxcore._core.team cimport join_team, team_slot, thread_seconds, wall_seconds
 
 cnp.import_array()
 
@@ -141,8 +141,7 @@ cdef class Model:
                     self.pace.record(wall_seconds() - start, plan.rows + FEW_ROWS // 4)
             while first < tasks and status == AUX_OK:
                 last = min(tasks, first + per_round)
-                with nogil:
-                    status = run_tasks(&plan, request, first, last, threads)
+                status = run_tasks(&plan, request, first, last, threads)
                 first = last
                 PyErr_CheckSignals()
         finally:
@@ -216,9 +215,13 @@ cdef void run_as(aux_team me, const Plan *plan, aux_request request, aux_status 
 
 
 cdef aux_status run_tasks(const Plan *plan, const aux_request *request, int64_t first, int64_t last,
-                          int threads) noexcept nogil:
+                          int threads) noexcept:
     cdef int64_t task
     cdef int failures = 0
-    for task in prange(first, last, num_threads=threads, schedule="guided"):
+    cdef double start = wall_seconds(), worked = 0, task_start
+    for task in prange(first, last, nogil=True, num_threads=threads, schedule="guided"):
+        task_start = thread_seconds()
         failures += run_task(plan, request, task, threadid()) != AUX_OK
+        worked += thread_seconds() - task_start
+    runtime.report_stall(threads, wall_seconds() - start, worked / min(threads, last - first))
     return AUX_OUTPUT_NOT_FINITE if failures else AUX_OK

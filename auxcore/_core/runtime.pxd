@@ -19,4 +19,5 @@ ctypedef struct public_functions:
 cdef public_functions c_api() noexcept nogil
 
 cdef int threads_for(double worthwhile, object n_threads) except -1
+cdef void report_stall(int threads, double seconds, double worked) noexcept
 cdef bint threads_are_forced() noexcept

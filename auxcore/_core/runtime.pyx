@@ -6,7 +6,7 @@ from functools import cache
 
 from libc.stdint cimport uint32_t
 
-from auxcore._core.team cimport HAS_OPENMP, omp_get_max_threads
+from auxcore._core.team cimport HAS_OPENMP, omp_get_max_threads, wall_seconds
 
 PAD, PANEL, MAX_STACK = AUX_PAD, AUX_PANEL, AUX_MAX_STACK
 OPENMP = bool(HAS_OPENMP)
@@ -15,6 +15,8 @@ MAX_THREADS = 1024
 cdef const aux_kernels *chosen_kernels = aux_kernels_at(0)
 cdef aux_tiles chosen_tiles = AUX_TILES_AUTO
 cdef object forced_threads = None
+cdef int crowded_limit = 1
+cdef double crowded_until = 0
 cdef object importing_process = os.getpid()
 
 
@@ -114,7 +116,18 @@ cdef int threads_for(double worthwhile, object n_threads) except -1:
         return thread_limit(forced_threads)
     if worthwhile < 2:
         return 1
+    if wall_seconds() < crowded_until:
+        worthwhile = min(worthwhile, crowded_limit)
     return <int>min(worthwhile, <double>thread_limit(n_threads))
+
+
+cdef void report_stall(int threads, double seconds, double worked) noexcept:
+    """A team took `seconds` for what its threads did in `worked` each. On a busy machine, even a short pass waits for
+    its last thread to be given a core, so after a long wait the whole process uses fewer for a while."""
+    global crowded_limit, crowded_until
+    cdef double lost = seconds - worked
+    if threads > 1 and lost > max(0.001, 0.6 * seconds):
+        crowded_limit, crowded_until = threads // 2, wall_seconds() + min(2, 30 * lost)
 
 
 cdef bint threads_are_forced() noexcept:

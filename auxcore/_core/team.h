@@ -27,11 +27,13 @@ typedef struct {
   char padding[120];
 } team_slot;
 
-static inline double wall_seconds(void) {
+static inline double seconds_on(clockid_t clock) {
   struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
+  clock_gettime(clock, &now);
   return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
+static inline double wall_seconds(void) { return seconds_on(CLOCK_MONOTONIC); }
+static inline double thread_seconds(void) { return seconds_on(CLOCK_THREAD_CPUTIME_ID); }
 
 static inline void team_wait(const aux_team *me) {
   enum { SPINS = 256 };

@@ -6,6 +6,7 @@ cdef extern from "team.h" nogil:
         pass
     int omp_get_max_threads()
     double wall_seconds()
+    double thread_seconds()
     aux_team join_team(team_slot *slots, void *first_workspace)
     void team_wait(const aux_team *me)
     int panel_parts(int units, int rows, int threads)
