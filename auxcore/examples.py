@@ -55,11 +55,7 @@ class Examples:
         self.missing_targets = missing_targets
 
     def _normalised(self, sample_weight: ArrayLike) -> NDArray[np.float32]:
-        weight = np.asarray(sample_weight, np.float64)
-        if weight.shape != (self.X.n_rows,):
-            raise ValueError(f"sample_weight has shape {weight.shape}, but X has {self.X.n_rows} rows.")
-        if not (np.isfinite(weight) & (weight >= 0)).all():
-            raise ValueError("sample_weight must be finite and not negative.")
+        weight = checked_weights(sample_weight, self.X.n_rows)
         used = weight if self.rows is None else weight[self.rows]
         if not (largest := used.max()):
             raise ValueError("sample_weight is zero for every row; at least one weight must be above zero.")
@@ -91,6 +87,15 @@ class Examples:
             y.check_cells(transform, self.rows, *loss.target_range, self.missing_targets)
         targets = Targets(values, transform, outputs, LOSSES.index(loss.name), loss.parameter, loss.label_smoothing)
         return CheckedExamples(self.X, targets, self.sample_weight, self.row_numbers())
+
+
+def checked_weights(sample_weight: ArrayLike, n_rows: int) -> NDArray[np.float64]:
+    weight = np.asarray(sample_weight, np.float64)
+    if weight.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weight.shape}, but X has {n_rows} rows.")
+    if not (np.isfinite(weight) & (weight >= 0)).all():
+        raise ValueError("sample_weight must be finite and not negative.")
+    return weight
 
 
 def as_examples(X: Any, y: Any, sample_weight: ArrayLike | None) -> Examples:

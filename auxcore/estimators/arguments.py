@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import _safe_indexing
 
-from auxcore.examples import Examples
+from auxcore.examples import Examples, checked_weights
 from auxcore.training import Callback
 
 Rows = NDArray[np.int64]
@@ -58,11 +58,8 @@ def row_weights(n_rows: int, y: Any, sample_weight: Any) -> NDArray[np.float64] 
     if sample_weight is None:
         return None
     weight = np.asarray(sample_weight, np.float64)
-    if weight.shape not in ((), (n_rows,)):
-        raise ValueError(f"sample_weight has shape {weight.shape}, but X has {n_rows} rows.")
-    if not (np.isfinite(weight) & (weight >= 0)).all():
-        raise ValueError("sample_weight must be finite and not negative.")
-    return np.broadcast_to(weight, n_rows)
+    # The view is read-only, which keeps the user's array safe.
+    return checked_weights(np.broadcast_to(weight, weight.shape or n_rows), n_rows)
 
 
 def weighted_rows(n_rows: int, weight: NDArray[np.float64] | None) -> Rows:
