@@ -47,6 +47,9 @@ class Network:
         The most threads to use. None follows OpenMP, threadpoolctl and the CPU quota. No result depends on it.
     """
 
+    # What pickles and model files hold beside the weights.
+    _STORED = ("n_inputs", "layers", "input_noise", "seed", "transform", "n_threads", "samples_drawn", "noise_levels")
+
     def __init__(
         self,
         n_inputs: int,
@@ -273,8 +276,7 @@ class Network:
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain arrays only, so that a pickle does not depend on the kernels' layout."""
-        names = ("n_inputs", "layers", "input_noise", "seed", "transform", "n_threads", "samples_drawn", "noise_levels")
-        return {name: getattr(self, name) for name in names} | {"weights": self.get_weights()}
+        return {name: getattr(self, name) for name in self._STORED} | {"weights": self.get_weights()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         arguments = dict(state)

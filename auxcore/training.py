@@ -62,6 +62,9 @@ class Trainer:
         Integrate the last hidden layer's dropout out of the squared error, and sample only the other noise.
     """
 
+    # What pickles and model files hold beside `get_state`.
+    _STORED = ("network", "optimizer", "loss", "batch_size", "max_norm", "average_weights", "marginalize")
+
     def __init__(
         self,
         network: Network,
@@ -286,8 +289,7 @@ class Trainer:
         return slots | ({"unaveraged": (self._model.parameters, 0)} if self.average_weights else {})
 
     def __getstate__(self) -> dict[str, Any]:
-        names = ("network", "optimizer", "loss", "batch_size", "max_norm", "average_weights", "marginalize")
-        return {"settings": {name: getattr(self, name) for name in names}, "arrays": self.get_state()}
+        return {"settings": {name: getattr(self, name) for name in self._STORED}, "arrays": self.get_state()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Trainer.__init__(self, **state["settings"])

@@ -105,14 +105,12 @@ class ObjectWriter(ValueWriter):
         if network in self._network_paths:
             return {"type": "same_network", "id": self._network_paths[network]}
         self._network_paths[network] = path
-        names = ("n_inputs", "layers", "input_noise", "seed", "transform", "n_threads", "samples_drawn", "noise_levels")
         weights, biases = zip(*network.get_weights(), strict=True)
-        fields = _attributes(network, *names) | {"weights": list(weights), "biases": list(biases)}
+        fields = _attributes(network, *Network._STORED) | {"weights": list(weights), "biases": list(biases)}
         return self._plain("Network", fields, path) | {"id": path}
 
     def _trainer(self, trainer: Trainer, path: str) -> Node:
-        names = ("network", "optimizer", "loss", "batch_size", "max_norm", "average_weights", "marginalize")
-        node = self._plain("Trainer", _attributes(trainer, *names), path)
+        node = self._plain("Trainer", _attributes(trainer, *Trainer._STORED), path)
         state = self.write_fields(trainer.get_state(), child(path, "state")) if self._optimizer_state else None
         return node | {"state": state}
 
