@@ -83,9 +83,7 @@ class Trainer:
         self.loss = loss_for(network.layers[-1].activation, loss, marginalize)
         self.batch_size = whole_number("batch_size", batch_size)
         self.max_norm = None if max_norm is None else number("max_norm", max_norm, above_low=True)
-        if isinstance(average_weights, bool | np.bool_):
-            average_weights = _DEFAULT_AVERAGE_DECAY * bool(average_weights)
-        self.average_weights = number("average_weights", average_weights, below=1)
+        self.average_weights = average_decay(average_weights)
         if marginalize and len(network.layers) < 2:
             raise ValueError(
                 "marginalize integrates out the last hidden layer's dropout, but there is no hidden layer."
@@ -294,6 +292,13 @@ class Trainer:
     def __setstate__(self, state: dict[str, Any]) -> None:
         Trainer.__init__(self, **state["settings"])
         self.set_state(state["arrays"])
+
+
+def average_decay(average_weights: bool | float) -> float:
+    """The decay per step that the setting stands for; 0 is no averaging."""
+    if isinstance(average_weights, bool | np.bool_):
+        return _DEFAULT_AVERAGE_DECAY * bool(average_weights)
+    return number("average_weights", average_weights, below=1)
 
 
 def _progress_bar(epochs: int) -> Any:

@@ -12,7 +12,7 @@ from auxcore.layers import Layer
 from auxcore.losses import loss_for
 from auxcore.network import Network
 from auxcore.noise import AuxiliaryNeuron
-from auxcore.training import _DEFAULT_AVERAGE_DECAY, Trainer
+from auxcore.training import Trainer, average_decay
 
 
 def refuse_changes(then: dict[str, Any], now: dict[str, Any], network: Network, layers: Sequence[Layer]) -> None:
@@ -36,8 +36,7 @@ def is_same(
 ) -> bool:
     """Whether the trainer and its network already have this noise and these settings."""
     settings = settings | {"loss": loss_for(layers[-1].activation, settings["loss"])}
-    if settings["average_weights"] is True:
-        settings["average_weights"] = _DEFAULT_AVERAGE_DECAY
+    settings["average_weights"] = average_decay(settings["average_weights"])
     stacks = zip(trainer.network.noise_stacks, [input_noise, *(layer.noise for layer in layers)], strict=True)
     return all(getattr(trainer, name) == value for name, value in settings.items()) and all(
         len(old) == len(new) and all(map(_is_same_neuron, old, new)) for old, new in stacks
