@@ -173,7 +173,7 @@ class NetworkEstimator(FittedNetwork):
             self._continue(partial)
         else:
             self._start(X, y, weight, rows, seed, partial)
-        matrix = Matrix(self._encode(X))
+        matrix = self._matrix(X)
         training = self._examples(matrix, y, weight, rows)
         earlier = self.weight_seen_ if continues and partial else (0, 0.0)
         self.weight_seen_ = continuing.weigh_against_earlier(training, weight, *earlier)
@@ -198,7 +198,7 @@ class NetworkEstimator(FittedNetwork):
 
     def _given_examples(self, X: Any, y: Any, sample_weight: Any) -> Examples:
         try:
-            matrix = Matrix(self._encode(X), "X_val")
+            matrix = self._matrix(X, "X_val")
             y, weight = self._read_targets(y, arguments.row_weights(matrix.n_rows, y, sample_weight), "validation")
             examples = self._examples(matrix, y, weight, None)
             examples.check(self.network_._model, self.trainer_.loss)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from auxcore._core.matrix import Matrix
 from auxcore.estimators.recipe import Recipe
 from auxcore.network import Network
 from auxcore.tables import TableEncoder
@@ -51,6 +52,10 @@ class FittedNetwork(BaseEstimator):
         if self.network_.n_threads != self.n_threads:
             self.network_.n_threads = self.n_threads
         return self.encoder_.encode(X)
+
+    def _matrix(self, X: Any, name: str = "X") -> Matrix:
+        """The same, viewed once for several passes."""
+        return Matrix(self._encode(X), name)
 
     def _check_loaded(self) -> None:
         """Raises if the parts that came from a model file do not belong together."""

@@ -52,9 +52,6 @@ class ReconstructingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin,
         """Runs one epoch on these rows."""
         return self._fit(X, None, partial=True)
 
-    def _matrix(self, X: Any) -> Matrix:
-        return Matrix(self._encode(X))
-
     def _codes(self, X: Any) -> NDArray[np.float32]:
         matrix = self._matrix(X)
         return self.network_.activations(matrix, self.code_layer_)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from auxcore._checks import number
-from auxcore._core.matrix import Matrix
 from auxcore.estimators.arguments import row_weights
 from auxcore.examples import Examples
 from auxcore.uncertainty import calibration
@@ -55,7 +54,7 @@ class RegressionUncertainty(_Estimator):
         mean, std, model_std, noise_std : arrays shaped like `predict`'s
             ``model_std`` is the spread of `sample`, and ``noise_std`` is the observation noise beyond it.
         """
-        matrix, state = Matrix(self._encode(X)), self._current_calibration()
+        matrix, state = self._matrix(X), self._current_calibration()
         means = self.network_.predict(matrix)
         model = model_variance(self.network_, matrix, means.astype(np.float64), n_samples)
         noise = state["noise_level"] * calibration.shape_of(state, matrix)
@@ -73,7 +72,7 @@ class RegressionUncertainty(_Estimator):
         lower, upper : arrays shaped like `predict`'s
         """
         coverage = number("coverage", coverage, below=1, above_low=True)
-        matrix, state = Matrix(self._encode(X)), self._current_calibration()
+        matrix, state = self._matrix(X), self._current_calibration()
         if state["scores"] is None:
             raise ValueError(
                 "predict_interval needs held-out rows, and the last training kept none that the model has never "
@@ -92,7 +91,7 @@ class RegressionUncertainty(_Estimator):
 
         They replace the validation rows, until the next training. The predictions do not change.
         """
-        matrix, state = Matrix(self._encode(X)), self._calibration()
+        matrix, state = self._matrix(X), self._calibration()
         y = self._as_targets(y)
         row_weights(matrix.n_rows, y, None)
         examples = self._examples(matrix, *self._read_targets(y, None, "validation"), None)
@@ -156,7 +155,7 @@ class ClassificationUncertainty(_Estimator):
         mutual_information : array shaped like ``entropy``
             The part of it that comes from the samples' disagreeing with each other.
         """
-        matrix = Matrix(self._encode(X))
+        matrix = self._matrix(X)
         result = class_uncertainty(self.network_, matrix, n_samples, seed)
         if self.multilabel_:
             return result
