@@ -49,6 +49,10 @@ def as_targets(y: Any) -> Any:
     return array
 
 
+def dense(y: Any) -> Any:
+    return y.toarray() if hasattr(y, "toarray") else y
+
+
 def row_weights(n_rows: int, y: Any, sample_weight: Any) -> NDArray[np.float64] | None:
     """Checks that y and the weights go with X's rows."""
     if not n_rows:

@@ -13,7 +13,7 @@ from sklearn.utils import Tags, column_or_1d
 
 from auxcore._core.matrix import Matrix
 from auxcore.estimators import labels
-from auxcore.estimators.arguments import Rows, as_targets, take_rows
+from auxcore.estimators.arguments import Rows, as_targets, dense, take_rows
 from auxcore.estimators.docstrings import with_shared_docs
 from auxcore.estimators.monitor import Scorer
 from auxcore.estimators.recipe import Recipe
@@ -76,8 +76,7 @@ class AuxMLPClassifier(ClassificationUncertainty, ClassifierMixin, SupervisedEst
             self.multilabel_, self.class_weight_ = is_multilabel, None
         if is_multilabel or self.multilabel_:
             return self._read_indicators(y), sample_weight
-        if hasattr(y, "toarray"):
-            y = y.toarray()
+        y = dense(y)
         found, places = labels.distinct(y if y.ndim == 1 else column_or_1d(y, warn=True))
         self.classes_ = vars(self).get("classes_", found)
         y = labels.class_numbers(found, self.classes_, _ADVICE[role])[places]

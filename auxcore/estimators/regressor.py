@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 
 from auxcore._checks import number, one_of
 from auxcore._core.matrix import Matrix
-from auxcore.estimators.arguments import Rows, take_rows
+from auxcore.estimators.arguments import Rows, dense, take_rows
 from auxcore.estimators.docstrings import with_shared_docs
 from auxcore.estimators.monitor import Scorer
 from auxcore.estimators.recipe import Recipe
@@ -77,7 +77,7 @@ class AuxMLPRegressor(RegressionUncertainty, RegressorMixin, SupervisedEstimator
         if y.dtype.kind in "mM":
             raise ValueError(f"y holds times ({y.dtype}). Turn them into numbers in a unit of your choice.")
         try:
-            y = np.asarray(y.toarray() if hasattr(y, "toarray") else y, np.float64)
+            y = np.asarray(dense(y), np.float64)
         except (TypeError, ValueError) as error:
             raise ValueError(f"y must hold numbers, none missing; for labels use AuxMLPClassifier. {error}") from None
         if self.loss == "poisson" and (y < 0).any():

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 
 from auxcore._checkpoint import DivergenceError
-from auxcore.estimators.arguments import as_callbacks, as_targets, take_rows
+from auxcore.estimators.arguments import as_callbacks, as_targets, dense, take_rows
 from auxcore.sweep.results import Trial
 from auxcore.sweep.space import Point, Space
 from auxcore.tables.sources import open_table
@@ -84,16 +84,12 @@ def metric_of(estimator: Any) -> str:
 def error_of(model: Any, rows: Part) -> float:
     """With several labels or targets to a row, the mean is over all of them."""
     predicted = model.predict(rows.X)
-    targets = _dense(rows.y).reshape(predicted.shape)
+    targets = dense(rows.y).reshape(predicted.shape)
     if is_classifier(model):
         return float(np.mean(predicted != targets))
     return math.sqrt(np.mean(np.square(predicted - targets.astype(np.float64))))
 
 
 def _brier_score(model: Any, rows: Part) -> float:
-    truth = _dense(rows.y) if model.multilabel_ else _dense(rows.y).reshape(-1, 1) == model.classes_
+    truth = dense(rows.y) if model.multilabel_ else dense(rows.y).reshape(-1, 1) == model.classes_
     return float(np.mean(np.square(model.predict_proba(rows.X) - truth), dtype=np.float64))
-
-
-def _dense(y: Any) -> Any:
-    return y.toarray() if hasattr(y, "toarray") else y
