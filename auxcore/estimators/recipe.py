@@ -59,8 +59,7 @@ class Recipe:
         return replace(self.optimizer, learning_rate=rate, weight_decay=self.weight_decay)
 
     def hidden_layers(self, rescale: bool) -> list[Layer]:
-        given = self.hidden_layer_sizes
-        sizes = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
+        sizes = listed_sizes(self.hidden_layer_sizes)
         stds, rates = _per_layer("noise_std", self.noise_std, sizes), _per_layer("dropout", self.dropout, sizes)
         return [
             Layer(whole_number("Each of hidden_layer_sizes", units), self.activation, noise_stack(std, rate, rescale))
@@ -78,6 +77,11 @@ class Recipe:
 
 def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
+
+
+def listed_sizes(sizes: Any) -> list[Any]:
+    """``hidden_layer_sizes`` may be a single size. The entries are not checked."""
+    return list(sizes) if np.iterable(sizes) and not isinstance(sizes, str) else [sizes]
 
 
 def noise_stack(std: Any, rate: Any, rescale: bool | None) -> list[AuxiliaryNeuron]:

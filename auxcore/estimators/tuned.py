@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from auxcore.estimators.recipe import Recipe
+from auxcore.estimators.recipe import Recipe, listed_sizes
 from auxcore.optimizers import Adam
 from auxcore.tables.scaling import MOSTLY_ZERO
 from auxcore.tables.sources import NUMERIC_KINDS, Table, open_table
@@ -105,7 +105,7 @@ def _non_zero_share(data: Any) -> float:
 def _suited_to(estimator: Any, recipe: Recipe, n_rows: int) -> Recipe:
     """Settles what depends on the layers and the batch, which the user may have chosen. Bad ones are refused later."""
     given = recipe.overridden_by(vars(estimator))
-    sizes = given.hidden_layer_sizes if np.iterable(given.hidden_layer_sizes) else [given.hidden_layer_sizes]
+    sizes = listed_sizes(given.hidden_layer_sizes)
     widest = max([1, *(int(size) for size in sizes if isinstance(size, Integral))])
     rate = min(recipe.learning_rate_init or math.inf, 2 / widest)
     epochs = recipe.max_iter

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import joblib
-import numpy as np
 from sklearn.base import clone, is_classifier, is_regressor
 from tqdm.auto import tqdm
 
 from auxcore._checks import whole_number
+from auxcore.estimators.recipe import listed_sizes
 from auxcore.sweep.identity import identity_of
 from auxcore.sweep.journal import Journal, open_journal
 from auxcore.sweep.problem import Part, Problem, check_test_labels, checked_part, hold_out, metric_of, run_trial
@@ -119,4 +119,4 @@ def _hidden_layer_sizes(estimator: Any, training: Part) -> tuple[int, ...]:
     sizes = estimator.hidden_layer_sizes
     if isinstance(sizes, str):  # "auto" depends on the data, so a fit that stops after one epoch settles it
         sizes = clone(estimator).set_params(callbacks=[lambda _: True]).fit(*training).recipe_.hidden_layer_sizes
-    return tuple(whole_number("A hidden layer's size", size) for size in (sizes if np.iterable(sizes) else [sizes]))
+    return tuple(whole_number("A hidden layer's size", size) for size in listed_sizes(sizes))
