@@ -136,8 +136,7 @@ class AuxMLPRegressor(RegressionUncertainty, RegressorMixin, SupervisedEstimator
         return Examples(X, self.target_scaler_.transform(y), sample_weight, rows=rows)
 
     def _in_target_units(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
-        values = outputs * self.target_scaler_.scale + self.target_scaler_.shift
-        return values.reshape(*outputs.shape[:-1], *self.target_shape_)
+        return self.target_scaler_.inverse_transform(outputs).reshape(*outputs.shape[:-1], *self.target_shape_)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Predictions as (rows,) or (rows, outputs), from one pass without noise.
