@@ -14,9 +14,7 @@ import auxcore
 from auxcore._checks import one_of
 from auxcore.columns import ColumnTransform
 from auxcore.network import Network
-
-Floats = NDArray[np.float64]
-_FLOAT32 = np.finfo(np.float32)
+from auxcore.tables.scaling import Floats, blurred_by_float32
 
 
 @dataclass(frozen=True)
@@ -126,7 +124,6 @@ def has_large_offsets(transform: ColumnTransform) -> bool:
 
 
 def _float32_blurs(centres: Floats, spreads: Floats) -> bool:
-    """Whether rounding such values to float32 costs more than 1e-5 of their spread, or they are beyond its range."""
-    rounding = np.maximum(np.abs(centres) * 2.0**-24, float(_FLOAT32.tiny))
-    is_huge = np.maximum(np.abs(centres), spreads) > float(_FLOAT32.max) / 1e6
-    return bool((is_huge | ((spreads > 0) & (rounding > 1e-5 * spreads))).any())
+    """Whether float32 is too coarse for any such values, or they come near the end of its range."""
+    is_huge = np.maximum(np.abs(centres), spreads) > float(np.finfo(np.float32).max) / 1e6
+    return bool((is_huge | blurred_by_float32(centres, spreads)).any())

@@ -109,11 +109,15 @@ def dense_scaling(columns: SortedColumns, is_given: Mask) -> tuple[Floats, Float
     return shifts, spreads, keeps_zeros
 
 
+def blurred_by_float32(centres: Floats, spreads: Floats) -> Mask:
+    """Where rounding such values to float32 costs more than 1e-5 of their spread."""
+    rounding = np.maximum(np.abs(centres) * 2.0**-24, float(np.finfo(np.float32).tiny))
+    return np.asarray((spreads > 0) & (rounding > 1e-5 * spreads))
+
+
 def needs_float64(columns: SortedColumns) -> bool:
     """Whether float32 would drop whole units, or blur a column by a noticeable part of its spread."""
     median, spreads = robust_spreads(columns)
     is_large = np.abs(columns.quantiles([0, 1])).max(axis=0) > 2**24
-    rounding = np.maximum(np.abs(median) * 2.0**-24, float(np.finfo(np.float32).tiny))
-    is_blurred = (spreads > 0) & (rounding > 1e-5 * spreads)
-    values = columns.values[is_blurred]
+    values = columns.values[blurred_by_float32(median, spreads)]
     return bool(is_large.any() or (np.abs(values - values.astype(np.float32)) > 0).any())
