@@ -12,14 +12,10 @@ from auxcore.tables.kinds import CategoryColumn, DateColumn
 from auxcore.tables.sources import Table, open_table
 
 
-def _first_matrix_columns(encoder: TableEncoder) -> NDArray[np.intp]:
-    return np.cumsum([0, *(len(column.n_codes) for column in encoder._columns[:-1])], dtype=np.intp)
-
-
 def column_of_input(encoder: TableEncoder) -> NDArray[Any]:
     """For each network input, the table's column that it is made from."""
     source = encoder.column_transform.source
-    return source if encoder.is_numeric else np.searchsorted(_first_matrix_columns(encoder), source, "right") - 1
+    return source if encoder.is_numeric else np.searchsorted(encoder._first_matrix_columns, source, "right") - 1
 
 
 def decode(encoder: TableEncoder, outputs: NDArray[np.float32]) -> NDArray[Any]:
@@ -28,7 +24,7 @@ def decode(encoder: TableEncoder, outputs: NDArray[np.float32]) -> NDArray[Any]:
         return encoder.decode(outputs)
     transform = encoder.column_transform
     cells = np.full((len(outputs), encoder.n_features), None)
-    for index, (column, first) in enumerate(zip(encoder._columns, _first_matrix_columns(encoder), strict=True)):
+    for index, (column, first) in enumerate(zip(encoder._columns, encoder._first_matrix_columns, strict=True)):
         inputs = np.flatnonzero(transform.source == first)
         if not isinstance(column, CategoryColumn):
             values = outputs[:, inputs[0]] / transform.scale[inputs[0]] + transform.shift[inputs[0]]

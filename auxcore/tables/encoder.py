@@ -180,6 +180,10 @@ class TableEncoder:
         return Matcher(self._names)
 
     @property
+    def _first_matrix_columns(self) -> NDArray[np.intp]:
+        return np.cumsum([0, *(len(column.n_codes) for column in self._columns[:-1])], dtype=np.intp)
+
+    @property
     def column_kinds(self) -> dict[str, str]:
         """Each column's name (x0, x1, ... for an array) and kind: "number", "category" or "date"."""
         return {column.name: column.kind for column in self._columns}
@@ -190,8 +194,7 @@ class TableEncoder:
         transform = self.column_transform
         is_read = np.zeros(transform.n_columns, bool)
         is_read[transform.source[(transform.scale != 0) | (transform.fill != 0)]] = True
-        firsts = np.cumsum([0] + [len(column.n_codes) for column in self._columns[:-1]])
-        return [name for name, first in zip(self._names, firsts, strict=True) if not is_read[first]]
+        return [name for name, first in zip(self._names, self._first_matrix_columns, strict=True) if not is_read[first]]
 
     def encode(self, X: Any) -> Any:
         """``X`` as the matrix that ``column_transform`` reads. A numeric array or CSR matrix is returned itself."""
