@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
-from numbers import Integral
 from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from auxcore._checks import whole_number
 from auxcore.columns import ColumnTransform
 from auxcore.tables.cells import Matcher
 from auxcore.tables.inputs import Options, dense_inputs, sparse_inputs
@@ -103,8 +103,7 @@ class TableEncoder:
         partial: more training rows will follow, so a column that is constant so far is not muted.
         """
         for name, count, least in ("n_bins", n_bins, 0), ("max_inputs", max_inputs, 0), ("max_levels", max_levels, 1):
-            if not isinstance(count, Integral) or count < least:
-                raise ValueError(f"{name} must be a whole number of at least {least}, not {count!r}.")
+            whole_number(name, count, least)
         options = Options(bool(standardize), bool(clip), n_bins, max_inputs, bool(partial))
         data = open_table(X)
         training = row_indices(data.shape[0], rows)
