@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INTERRUPTED
     except BrokenPipeError:
         return PIPE_CLOSED
-    except (ValueError, OSError, ImportError, MemoryError, DivergenceError) as error:
+    except (ValueError, OSError, ImportError, MemoryError) as error:
         say(f"auxcore: error: {describe(error)}")
         return FAILED
     finally:

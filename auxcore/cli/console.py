@@ -8,8 +8,6 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-_EXTRAS = {"matplotlib": "plot", "onnx": "onnx"}
-
 
 def say(text: str) -> None:
     print(_one_line(text), file=sys.stderr)
@@ -21,8 +19,6 @@ def _one_line(text: str) -> str:
 
 
 def describe(error: BaseException) -> str:
-    if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS and "pip install" not in str(error):
-        return f"""this needs {error.name}; in auxcore's source folder, run: pip install ".[{_EXTRAS[error.name]}]\""""
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, MemoryError):
