@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from auxcore import DivergenceError, __version__
+from auxcore import __version__
 from auxcore.cli.console import describe, say
 
 COMMANDS = {
