@@ -62,7 +62,7 @@ static bool copy_out(const aux_request *request, const aux_draw *draw, aux_block
 /* The layer whose scores are the same in every sample, or -1 if the input is noisy already. */
 static int last_shared_layer(const aux_request *request) {
   const aux_model *model = request->model;
-  if (request->samples == 1 || model->input_noise.count) return -1;
+  if (request->samples <= 1 || model->input_noise.count) return -1;
   for (int l = 0; l + 1 < model->n_layers; l++)
     if (model->layers[l].noise.count) return l;
   return -1;

@@ -79,7 +79,7 @@ INLINE void thin_backward_tile(const int OUTPUTS, const int VECTORS, const bool 
     const float *delta = aux_row(pass.delta, row) + strip.output;
     UNROLL for (int v = 0; v < VECTORS; v++) {
       int unit = strip.input + v * LANES;
-      float *passed = strip.passed + row * AUX_UNIT_BLOCK + v * LANES;
+      float *passed = strip.passed + (ptrdiff_t)row * AUX_UNIT_BLOCK + v * LANES;
       vec x = vload(aux_row(pass.input.dense, row) + unit), back = first ? vsplat(0) : vload(passed);
       if (MARGINAL) {
         vec weighted = x * pass.row_weight[row];
