@@ -6,7 +6,7 @@
 
 /* What the reference makes of a problem. `result` is the gradient, or the change in the weights after all steps. */
 typedef struct {
-  double *prediction, *variance, *samples[2];
+  double *prediction, *variance, *samples[SAMPLES];
   double losses[STEPS], *result[MAX_LAYERS], *average[MAX_LAYERS];
 } answers;
 
@@ -36,7 +36,7 @@ static answers solve(const problem *p) {
   aux_draw draw = draw_at(p, 0, false, false);
   trace mean = reference_forward(p, p->weights, &draw, p->rows);
   a.prediction = mean.values[n], a.variance = n > 1 ? reference_variance(p, &mean, p->rows) : NULL;
-  EACH(s, 2) draw = draw_at(p, s, true, true), a.samples[s] = reference_forward(p, p->weights, &draw, p->rows).values[n];
+  EACH(s, SAMPLES) draw = draw_at(p, s, true, true), a.samples[s] = reference_forward(p, p->weights, &draw, p->rows).values[n];
 
   double *weights[MAX_LAYERS], *state[MAX_LAYERS];
   EACH(l, n) {
@@ -78,9 +78,14 @@ static void check_prediction(const problem *p, const answers *a, const aux_kerne
   run_in_chunks(request, p);
   expect_floats("prediction", request.out, a->prediction, cells);
   if (a->variance) expect_floats("variance", request.variance, a->variance, cells);
-  request.samples = 2, request.draw = draw_at(p, 0, true, true), request.out = NEW(float, 2 * cells), request.variance = NULL;
-  run_in_chunks(request, p);
-  EACH(s, 2) expect_floats("sample", request.out + s * cells, a->samples[s], cells);
+  request.samples = SAMPLES, request.draw = draw_at(p, 0, true, true), request.variance = NULL;
+  /* Blocks as tall as the rows, ones that end amid a row's samples, and ones with room for all. */
+  int block_rows[] = {0, p->rows + 1, p->rows * SAMPLES};
+  EACH(i, 3) {
+    request.block_rows = aux_min(block_rows[i], aux_chunk_rows(&request)), request.out = NEW(float, SAMPLES * cells);
+    run_in_chunks(request, p);
+    EACH(s, SAMPLES) expect_floats("sample", request.out + s * cells, a->samples[s], cells);
+  }
 }
 
 /* One of two ranges, cut at a multiple of `grain`. With no grain the first range is everything. */

@@ -1,7 +1,7 @@
 /* A seeded random network, batch and optimizer, with sizes on both sides of the kernels' block sizes. */
 #include "support.h"
 
-enum { MAX_LAYERS = 3, STEPS = 4 };
+enum { MAX_LAYERS = 3, STEPS = 4, SAMPLES = 3 };
 
 typedef struct {
   int rows, short_rows; /* the last step takes a short batch in the same buffers */
@@ -141,6 +141,9 @@ static problem *random_problem(int seed) {
   if (seed == 0) n = 1, width[0] = 1030, width[1] = 5, p->rows = 144, p->short_rows = 129;
   if (seed == 1) n = 2, width[0] = 3, width[1] = 1030, width[2] = 131, p->rows = 9, p->short_rows = 5;
   if (seed == 2) n = 1, width[0] = 1030, width[1] = 131, p->rows = 9, p->short_rows = 5;
+  /* Batches that the sparse backward pass cuts into slices; one so tall that it sweeps the fewest inputs at once. */
+  if (seed % 13 == 3) p->rows = 2 * AUX_SLICE_ROWS + 1 + below(200), p->short_rows = 1 + below(p->rows);
+  if (seed == 4) n = 2, width[0] = 2, width[1] = 17, width[2] = 5, p->rows = AUX_SWEEP_CELLS / AUX_PAD + 3, p->short_rows = 257;
 
   p->loss.kind = (aux_loss_kind)(seed % 6), p->loss.outputs = width[n];
   p->marginalize = p->loss.kind == AUX_SQUARED && n > 1 && below(3);
