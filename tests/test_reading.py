@@ -59,6 +59,7 @@ VARIANTS = {
     "title": "Survey\n" + TABLE,
     "title, bom and crlf": "\ufeff" + ("\nSurvey, 2024\n\n\n" + TABLE).replace("\n", "\r\n"),
     "spreadsheet title": "Survey,,,,\n,,,,\n" + TABLE,
+    "title with a year and a date": "Survey,2024,,,\nSaved,2024-01-31,,,\n,,,,\n" + TABLE,
     "title of two lines": '"Survey\nof towns",,,,\n' + TABLE,
     "comments": "# made: today\n# by: a, b\n" + TABLE,
     "commented header": "# " + TABLE,
@@ -102,6 +103,10 @@ def test_ordinary_variants_read_alike(save, variant):
     [
         ("T,2,8\nI,5,12\n", {"column1": ["T", "I"], "column2": [2, 5], "column3": [8, 12]}),
         ("T,2,8\n", {"column1": ["T"], "column2": [2], "column3": [8]}),
+        (
+            "Title, 2024\n\n" + "T,2,8,3,5\n" * 2,
+            {f"column{at}": [it] * 2 for at, it in enumerate(["T", 2, 8, 3, 5], 1)},
+        ),
         ("Title\nT,2,8\n", {"column1": ["T"], "column2": [2], "column3": [8]}),
         ("T,,\nI,5,12\n", {"column1": ["T", "I"], "column2": [None, 5], "column3": [None, 12]}),
         ("e,x\np,x\ne,b\n", {"column1": ["e", "p", "e"], "column2": ["x", "x", "b"]}),

@@ -154,6 +154,8 @@ def _named_row(rows: list[Record], request: Request) -> int | None:
 
 def _first_table_row(rows: list[Record], width: int) -> int:
     """Skip titles, comments and group names. A row that may be data is never skipped."""
+    if below_title := _below_title_block(rows, width):
+        return below_title
     for index, (row, below) in enumerate(pairwise(rows)):
         filled = [cell for cell in row.cells if cell.strip()]
         is_full = len(row.cells) == width
@@ -178,6 +180,19 @@ def _first_table_row(rows: list[Record], width: int) -> int:
             continue
         return index
     return len(rows) - 1
+
+
+def _below_title_block(rows: list[Record], width: int) -> int:
+    """The row after a few short lines such as "Source,2020" and a gap, or 0 if the file does not start so."""
+    is_narrow = True
+    for index, (row, below) in enumerate(pairwise(rows[:12]), 1):
+        if 2 * sum(bool(cell.strip()) for cell in row.cells) > width or _is_value(pa.array(row.cells[:1]))[0]:
+            break
+        is_narrow &= 2 * len(row.cells) < width
+        is_full = len(below.cells) == width and all(cell.strip() for cell in below.cells)
+        if below.line > row.last_line + 1 and is_full and (is_narrow or _names_follow(rows[index:], width)):
+            return index
+    return 0
 
 
 def _names_follow(rows: list[Record], width: int) -> bool:
