@@ -216,12 +216,14 @@ cdef void run_as(aux_team me, const Plan *plan, aux_request request, aux_status 
 
 cdef aux_status run_tasks(const Plan *plan, const aux_request *request, int64_t first, int64_t last,
                           int threads) noexcept:
-    cdef int64_t task
+    # A thread's clock is a system call, so it is read around a stretch of tasks and not around each.
+    cdef int64_t count = last - first, stretches = 1 if threads == 1 else min(count, 32 * threads), stretch, task
     cdef int failures = 0
-    cdef double start = wall_seconds(), worked = 0, task_start
-    for task in prange(first, last, nogil=True, num_threads=threads, schedule="guided"):
-        task_start = thread_seconds()
-        failures += run_task(plan, request, task, threadid()) != AUX_OK
-        worked += thread_seconds() - task_start
-    runtime.report_stall(threads, wall_seconds() - start, worked / min(threads, last - first))
+    cdef double start = wall_seconds(), worked = 0, stretch_start
+    for stretch in prange(stretches, nogil=True, num_threads=threads, schedule="guided"):
+        stretch_start = thread_seconds()
+        for task in range(first + count * stretch // stretches, first + count * (stretch + 1) // stretches):
+            failures += run_task(plan, request, task, threadid()) != AUX_OK
+        worked += thread_seconds() - stretch_start
+    runtime.report_stall(threads, wall_seconds() - start, worked / min(threads, count))
     return AUX_OUTPUT_NOT_FINITE if failures else AUX_OK
