@@ -140,19 +140,19 @@ cdef class EpochRunner:
         for batch in range(batches):
             self.updates[batch] = self.update_for(self.steps_taken + batch + 1, rates[batch])
         self.updates[batches] = self.update  # the last catch-up replays what came before it
-        self.pace.allow(runtime.threads_for(self.work / WORTH_A_THREAD, n_threads), runtime.threads_are_forced())
         self.levels_stride = levels.shape[1] if levels.shape[0] > 1 else 0
         self.job.kernels, self.job.tiles = runtime.kernels(), runtime.tiles()
         self.next_batch = 0
         # The last batch may be short, and row_loss is divided by the batch's size.
-        total = self.run_until(self.n_rows // self.batch_size, self.batch_size)
-        return (total + self.run_until(batches, self.n_rows % self.batch_size)) / self.n_rows
+        total = self.run_until(self.n_rows // self.batch_size, self.batch_size, n_threads)
+        return (total + self.run_until(batches, self.n_rows % self.batch_size, n_threads)) / self.n_rows
 
-    cdef double run_until(self, int64_t end, int rows) except? -1:
+    cdef double run_until(self, int64_t end, int rows, object n_threads) except? -1:
         """Runs batches of `rows` rows and returns the sum of their rows' losses."""
         cdef int i
         cdef double total = 0
         while self.next_batch < end:
+            self.pace.allow(runtime.threads_for(self.work / WORTH_A_THREAD, n_threads), runtime.threads_are_forced())
             self.run_team(end, self.pace.threads, self.pace.seconds)
             PyErr_CheckSignals()
         for i in range(rows):
