@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -37,6 +36,7 @@ from auxcore.tables import TableEncoder
 from auxcore.tables.decoding import column_of_input, decode, given_cells
 from auxcore.tables.scaling import MOSTLY_ZERO
 from auxcore.tables.sources import open_table
+from auxcore.uncertainty.calibration import conformal_rank
 
 _OUTPUT_OF_LOSS = {"squared": "identity", "cross_entropy": "sigmoid"}
 _GROSS_ERROR = 4.0  # In spreads. Beyond it the loss is linear, so that one wild cell cannot take over training.
@@ -254,7 +254,7 @@ class DenoisingAutoencoder(ReconstructingEstimator):
     def _threshold(self, X: Matrix, rows: Rows) -> float:
         """The split-conformal quantile, or the largest error where the rows are too few for the rate."""
         errors = np.sort(np.concatenate([_row_means(block) for _, block in self._cell_errors(X, rows)]))
-        rank = math.ceil((len(errors) + 1) * (1 - self._checked_rate()))
+        rank = conformal_rank(len(errors), 1 - self._checked_rate())
         return float(errors[min(rank, len(errors)) - 1])
 
     def is_anomaly(self, X: Any) -> NDArray[np.bool_]:

@@ -25,6 +25,7 @@ from auxcore.uncertainty.sampling import TINY, Floats, model_variance, samples_n
 
 Rows = NDArray[np.int64]
 
+_JUST_BELOW = 1 - 1e-12  # so that 0.9 * 10 does not round up to a tenth score
 _MAX_VALIDATION_ROWS = 10_000
 _NOISE_ROWS = 512  # training rows behind a noise level; smaller batches are averaged with earlier ones
 _FEW_ROWS = 20  # held-out rows too few to set a noise level alone
@@ -189,13 +190,17 @@ def widths(state: Calibration, shape: Floats, variance: Floats | float) -> Float
     return np.asarray(np.sqrt(shape + state["model_weight"] * variance))
 
 
+def conformal_rank(n_scores: int, coverage: float) -> int:
+    """A new row's score is no larger than the one of this rank, counted from 1, with at least that probability."""
+    return math.ceil((n_scores + 1) * (coverage * _JUST_BELOW))
+
+
 def conformal_quantile(scores: Floats, coverage: float) -> Floats:
-    """The ceil((n + 1) * coverage)-th smallest of n scores: a new row's is no larger with at least that probability."""
-    coverage *= 1 - 1e-12  # so that 0.9 * 10 does not round up to a tenth score
-    rank = math.ceil((len(scores) + 1) * coverage)
+    rank = conformal_rank(len(scores), coverage)
     if rank > len(scores):
+        needed = math.ceil(coverage * _JUST_BELOW / (1 - coverage * _JUST_BELOW))
         raise ValueError(
-            f"A coverage of {coverage:.10g} needs at least {math.ceil(coverage / (1 - coverage)):,} held-out rows, but "
+            f"A coverage of {coverage:.10g} needs at least {needed:,} held-out rows, but "
             f"the calibration has {len(scores):,}. Give more to calibrate(X, y), or ask for less coverage."
         )
     return np.asarray(scores[rank - 1])
