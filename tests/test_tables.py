@@ -252,6 +252,27 @@ def test_categories_match_loosely_unless_that_merges_them():
     assert_array_equal(capped.encode({"c": ["a", "A"]})[:, 0], [0, -1])
 
 
+def test_well_populated_levels_are_kept_and_leave_room_for_bins():
+    shops = np.repeat(np.arange(2000), [10] * 1500 + [9] * 500)
+    X = {"shop": shops, "x": np.linspace(0, 1, len(shops))}
+    transform = TableEncoder.fit(X, categorical=["shop"], n_bins=8).column_transform
+    assert (transform.indicator.sum(), transform.n_inputs) == (1500, 1500 + 1 + 8)
+
+
+def test_large_categories_share_the_budget_of_levels():
+    X = {name: np.arange(9000) % size for name, size in {"a": 900, "b": 700, "c": 300, "d": 3}.items()}
+    for budget, sizes in (1303, [500, 500, 300, 3]), (400, [256, 256, 256, 3]):
+        transform = TableEncoder.fit(X, categorical=list(X), max_levels=budget).column_transform
+        assert np.bincount(transform.source).tolist() == sizes
+
+
+def test_levels_are_counted_beyond_the_sample_and_identifiers_still_drop_out(monkeypatch):
+    monkeypatch.setattr("auxcore.tables.encoder.MAX_SAMPLE_ROWS", 512)
+    X = {"shop": [f"shop {i % 600}" for i in range(6000)], "id": [f"id {i}" for i in range(6000)]}
+    encoder = TableEncoder.fit(X)
+    assert (encoder.column_transform.n_inputs, encoder.unused_columns) == (600, ["id"])
+
+
 def test_rare_levels_are_pooled_and_levels_capped():
     cells = [f"shop {i}" for i in range(40) for _ in range(5 + i)] + [f"free text {i}" for i in range(500)]
     assert fitted_inputs({"c": cells}).shape[1] == 40

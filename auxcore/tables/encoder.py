@@ -16,19 +16,24 @@ from auxcore._checks import whole_number
 from auxcore.columns import ColumnTransform
 from auxcore.tables.cells import Matcher
 from auxcore.tables.inputs import Options, dense_inputs, sparse_inputs
-from auxcore.tables.kinds import Column, NumberColumn, fit_column
+from auxcore.tables.kinds import FEW_LEVELS, CategoryColumn, Column, NumberColumn, fit_column
+from auxcore.tables.levels import within_budget
 from auxcore.tables.scaling import SortedColumns, needs_float64
 from auxcore.tables.sources import NUMERIC_KINDS, Rows, Table, open_table, row_indices
 
 SAMPLE_CELLS = 2**20
 MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS = 512, 2**15
+LEVEL_SAMPLE_ROWS = 2**17  # Enough to show each of some thousand levels tens of times.
 BLOCK_CELLS = 2**21  # Tables are encoded in blocks of rows, so that temporary arrays stay small.
 _COLUMN_CLASSES = {column_class.kind: column_class for column_class in get_args(Column)}
 _FIELD_TYPES: dict[str, Any] = {"name": str, "was_empty": bool, "levels": list, "pooled": list, "features": list}
 
 
 def _sample_rows(rows: NDArray[np.intp], cells_per_row: float) -> NDArray[np.intp]:
-    size = int(np.clip(SAMPLE_CELLS / max(cells_per_row, 1), MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS))
+    return _at_most(rows, int(np.clip(SAMPLE_CELLS / max(cells_per_row, 1), MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS)))
+
+
+def _at_most(rows: NDArray[np.intp], size: int) -> NDArray[np.intp]:
     if len(rows) <= size:
         return rows
     return rows[np.sort(np.random.default_rng(0).choice(len(rows), size, replace=False))]
@@ -88,7 +93,7 @@ class TableEncoder:
         clip: bool = True,
         n_bins: int = 0,
         max_inputs: int = 1024,
-        max_levels: int = 256,
+        max_levels: int = 4096,
         categorical: Collection[str | int] = (),
         partial: bool = False,
     ) -> TableEncoder:
@@ -97,8 +102,8 @@ class TableEncoder:
         standardize: False passes numbers through unchanged and leaves NaN among them an error.
         clip: False lets outliers, and changes in a column that was constant, reach the network in full.
         n_bins: piecewise-linear quantile bins for each centred column, as further inputs.
-        max_inputs: bins and tails are added only while the inputs number at most this.
-        max_levels: the most one-hot inputs for one column. Rarer levels are pooled.
+        max_inputs: bins and tails are added only while the inputs, one-hot codes aside, number at most this.
+        max_levels: the most levels in all, though other columns never cut one below 256. The rest are pooled.
         categorical: names or positions of columns that are categories whatever they look like.
         partial: more training rows will follow, so a column that is constant so far is not muted.
         """
@@ -145,12 +150,26 @@ class TableEncoder:
         if unknown := set(categorical) - set(names) - set(range(len(names))):
             raise ValueError(f"categorical names columns that X lacks: {sorted(unknown, key=str)}.")
         rows = _sample_rows(training, len(names))
-        columns, parts = [], []
+        level_rows = _at_most(training, LEVEL_SAMPLE_ROWS)
+
+        def count_levels(index: int, most: int) -> Column:
+            return fit_column(names[index], table.column(index, level_rows), True, most)
+
+        columns = []
         for index, name in enumerate(names):
             values = table.column(index, rows)
             is_categorical = name in categorical or index in categorical or table.is_categorical(index)
-            columns.append(fit_column(name, values, is_categorical, max_levels))
-            parts += [_refuse_infinity(part, f"Column {name!r}") for part in columns[-1].encode(values)]
+            column = fit_column(name, values, is_categorical, max_levels)
+            is_thinly_sampled = len(rows) < len(level_rows) and isinstance(column, CategoryColumn)
+            if is_thinly_sampled and len(set(values.tolist())) > FEW_LEVELS:
+                column = count_levels(index, max_levels)
+            columns.append(column)
+        columns = within_budget(columns, max_levels, count_levels)
+        parts = [
+            _refuse_infinity(part, f"Column {column.name!r}")
+            for index, column in enumerate(columns)
+            for part in column.encode(table.column(index, rows))
+        ]
         sample = np.array(parts).T
         origins = [(index, part) for index, column in enumerate(columns) for part in range(len(column.n_codes))]
 

@@ -38,12 +38,12 @@ class _Inputs:
 
     def __init__(self) -> None:
         self.groups: list[dict[str, NDArray[Any]]] = []
-        self.count = 0
+        self.count = 0  # One-hot codes have a budget of their own, so that they do not crowd out the bins.
 
     def add(self, source: NDArray[np.intp], **fields: Any) -> None:
         fields = {"source": source, **_DEFAULTS, **fields}
         self.groups.append({name: np.broadcast_to(value, source.shape) for name, value in fields.items()})
-        self.count += len(source)
+        self.count += 0 if fields["indicator"] else len(source)
 
     def add_ramps(self, source: NDArray[np.intp], start: NDArray[Any], end: NDArray[Any], height: float) -> None:
         """Inputs that are 0 up to ``start`` and reach ``height`` at ``end``, or ``-height`` if ``end`` is lower."""

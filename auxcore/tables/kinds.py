@@ -25,6 +25,8 @@ Floats = NDArray[np.float64]
 
 FEW_LEVELS = 32  # Up to here every level is kept. Beyond, a level needs MIN_LEVEL_ROWS rows.
 MIN_LEVEL_ROWS = 5
+MANY_LEVELS = 256  # Beyond a column's commonest, a level needs WELL_POPULATED_ROWS rows and room in the table's budget.
+WELL_POPULATED_ROWS = 10
 MAX_STRAY_TEXTS = 5  # Up to this many texts (or 1%) among many distinct numbers or dates are mistakes, not categories.
 POOLED = -1.0  # The code of rare and unseen levels, which sets no indicator.
 DAY = 86400.0
@@ -101,7 +103,8 @@ class CategoryColumn:
         # Where most labels stand once, even a few of them are identifiers, unless the table is too tiny to tell.
         has_few_levels = len(counts) <= min(FEW_LEVELS, max(counts.total() // 2, 8))
         common = [label for label, count in counts.items() if has_few_levels or count >= MIN_LEVEL_ROWS]
-        levels = set(sorted(common, key=lambda label: (-counts[label], label))[:max_levels])
+        n_levels = max(MANY_LEVELS, sum(counts[label] >= WELL_POPULATED_ROWS for label in common))
+        levels = set(sorted(common, key=lambda label: (-counts[label], label))[: min(n_levels, max_levels)])
         spellings = set(map(loosest, levels))
         pooled = [label for label in counts if levels and label not in levels and loosest(label) in spellings]
         return cls(name, sorted(levels), sorted(pooled))
