@@ -360,3 +360,13 @@ def test_svmlight_keeps_the_training_files_features(save):
     assert "--first-index" in refusal(list, stream(save("0 0:5\n", "b.svm"), trained=Conventions(first_index=1)))
     assert "line 3" in refusal(read, save("1 1:1\n\n1 2:x\n1 1:1\n", "c.svm"))
     assert "no rows" in refusal(read, save("# nothing\n", "d.svm"))
+
+
+@pytest.mark.parametrize("title", ["Sales, 2024", "Sales, by town", "Sales, costs, tax, and, more"])
+@pytest.mark.parametrize("n_rows", [1, 5])
+def test_a_title_with_a_comma_above_bare_rows_is_named(save, title, n_rows):
+    rows = "1.5,2,3,4\n" * n_rows
+    message = refusal(read, save(f"{title}\n{rows}"))
+    assert "line 1, 'Sales," in message
+    assert "title" in message
+    assert read(save(f"#{title}\n{rows}")).X.shape == (n_rows, 4)

@@ -39,6 +39,7 @@ class Layout:
     used_widths: range  # what the width may be without the empty cells that end each row
     lines_above: int  # of the first row of data
     row_bytes: int  # of the longest row seen
+    likely_title: Record | None  # the first row, if it is split into cells but no row below has as many
 
 
 def records(path: str, separator: str, lines_above: int = 0, bare_width: int | None = None) -> Iterator[Record]:
@@ -96,7 +97,8 @@ def find_layout(path: str, request: Request) -> Layout:
     used = min(used, len(first.cells))
     used_widths = range(used, len(first.cells) + 1)
     row_bytes = max(len(",".join(row.cells)) for row in rows)
-    return Layout(separator, header, len(first.cells), used_widths, lines_above, row_bytes)
+    is_odd = len(first.cells) > 1 and all(len(row.cells) != len(first.cells) for row in rows[top + 1 :])
+    return Layout(separator, header, len(first.cells), used_widths, lines_above, row_bytes, first if is_odd else None)
 
 
 def _sample(path: str, separator: str, guessing: bool = False) -> list[Record]:

@@ -121,6 +121,12 @@ class Delimited:
             # Only empty cells may be added, or left out under empty names, as a separator at a line's end does.
             is_short = len(cells) < self.width and (not self.header or any(self.header[len(cells) :]))
             if is_short or "".join(cells[self.width :]).strip():
+                if title := self._layout.likely_title:
+                    raise ValueError(
+                        f"line {title.line}, {shown(self._layout.separator.join(title.cells))}, has {self.width} "
+                        f"cells, unlike the rows below: line {line} has {len(cells)} cell(s). If line {title.line} is "
+                        "a title, remove it or start it with #; otherwise give every line one cell per column."
+                    )
                 raise ValueError(
                     f"line {line}, {shown(self._layout.separator.join(cells))}, has {len(cells)} cell(s) but the table "
                     f"has {self.width} column(s); give it one cell per column, with quotes around any that holds "
