@@ -13,6 +13,7 @@ from bench.paper.protocol import BOUNDS, TELLING_POINTS, paper_network, parser_f
 def main() -> None:
     parser = parser_for("bench.paper", __doc__)
     parser.add_argument("out", type=Path, help="the folder for the trials and pictures")
+    parser.add_argument("--over", choices=BOUNDS, help="run only this sweep")
     parser.add_argument("--trials", type=int, default=100, help="networks in each sweep (%(default)s)")
     parser.add_argument("--points", action="store_true", help="train only at a few telling points")
     parser.add_argument("--jobs", type=int, default=-1, help="worker processes (one for each core)")
@@ -23,7 +24,7 @@ def main() -> None:
     where = dict(n_jobs=args.jobs, scheduler=args.scheduler, progress=True)
     sweep = partial(run_sweep, network, X, y, X_test=X_test, y_test=y_test, **where)
     try:
-        for over in BOUNDS:
+        for over in [args.over] if args.over else BOUNDS:
             if args.points:
                 print_trials(sweep(over=over, points=TELLING_POINTS[over], folder=args.out / f"{over}-points"))
                 continue

@@ -9,10 +9,10 @@ from auxcore.sweep import SweepResult
 FULL_WIDTH = 2000
 # Variances from 1e-5 to 1, as standard deviations.
 BOUNDS = {"dropout": (0.0, 1.0), "noise_std": (10**-2.5, 1.0)}
-# The paper's own choice, no noise at all, and one change for each finding.
+# The paper's own choice, no noise at all, and the changes that the findings speak of.
 TELLING_POINTS = {
-    "dropout": [(0.5, 0.5), (0.0, 0.0), (0.0, 0.5), (0.95, 0.5), (0.5, 0.0)],
-    "noise_std": [(1.0, 0.0), (0.0, 1.0), (1.0, 1.0)],
+    "dropout": [(0.5, 0.5), (0.0, 0.0), (0.0, 0.5), (0.5, 0.0)],
+    "noise_std": [(1.0, 0.0), (1.0, 1.0)],
 }
 
 
@@ -42,7 +42,9 @@ def data_parser(command: str, description: str | None) -> argparse.ArgumentParse
 def parser_for(command: str, description: str | None) -> argparse.ArgumentParser:
     parser = data_parser(command, description)
     parser.add_argument("--width", type=int, default=FULL_WIDTH, help="units in each hidden layer (%(default)s)")
-    parser.add_argument("--patience", type=int, default=10, help="epochs to wait for a better one (%(default)s)")
+    parser.add_argument(
+        "--patience", type=int, default=10, help="stop after more than this many epochs with no gain (%(default)s)"
+    )
     parser.add_argument("--max-epochs", type=int, default=100, help="(%(default)s)")
     return parser
 
