@@ -59,6 +59,33 @@ def test_column_decay_shrinks_a_columns_inputs_together_and_nothing_else():
     assert_array_equal(np.r_[bias, second[:, 0]], 1)
 
 
+def test_hundreds_of_levels_are_learned(rng):
+    shops, x = rng.integers(400, size=9000), rng.normal(size=9000)
+    X, y = pd.DataFrame({"shop": pd.Categorical(shops), "x": x}), rng.normal(size=400)[shops] + x
+    assert AuxMLPRegressor(max_iter=20, random_state=0).fit(X[:8000], y[:8000]).score(X[8000:], y[8000:]) > 0.97
+
+
+@pytest.mark.parametrize("rare", [0, 1])
+def test_five_rows_of_a_class_do_not_make_the_model_overconfident(rng, rare):
+    X = rng.normal(size=(9000, 6))
+    score = 4 * X[:, 0] + 3 * X[:, 1] + rng.logistic(size=9000)
+    is_rare = score > np.quantile(score, 1 - 5 / 295)
+    y, losses = np.where(is_rare, rare, 1 - rare), []
+    for seed in range(5):
+        rows = np.r_[np.flatnonzero(is_rare)[5 * seed :][:5], np.flatnonzero(~is_rare)[290 * seed :][:290]]
+        probabilities = AuxMLPClassifier(random_state=seed).fit(X[rows], y[rows]).predict_proba(X[4000:])[:, rare]
+        losses.append(-np.log(probabilities[is_rare[4000:]]).mean())
+    assert np.mean(losses) < -np.log(is_rare.mean())  # New rare rows surprise it less than they would a constant guess.
+
+
+@pytest.mark.parametrize(("n_rare", "n_held"), [(1, 0), (2, 1), (5, 1)])
+def test_a_rare_class_gets_a_validation_row_if_it_can_spare_one(rng, n_rare, n_held):
+    seen = []
+    model = AuxMLPClassifier(4, max_iter=1, scoring=lambda model, X, y: seen.append(y) or 0)
+    model.fit(rng.normal(size=(300, 2)), np.arange(300) >= n_rare)
+    assert np.sum(~seen[0]) == n_held
+
+
 def test_a_rare_class_keeps_a_small_probability(rng):
     X = rng.normal(size=(1500, 3))
     y = X[:, 0] > 2.2

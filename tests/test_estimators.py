@@ -367,3 +367,10 @@ def test_weights_and_validation_rows_are_routed_through_a_pipeline():
     scaled = scaler.transform(X + 9)
     direct = classifier().fit(scaled[:200], LABELS[:200], weights, scaled[200:], LABELS[200:])
     assert (model.loss_curve_, model.validation_scores_) == (direct.loss_curve_, direct.validation_scores_)
+
+
+@pytest.mark.parametrize("y", [LABELS, LABELS == 1, 2.0 * LABELS, LABELS[:, None], (X > 0).astype(int), X > 0])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.DataConversionWarning")
+def test_score_takes_numbers_and_booleans_held_as_objects(y):
+    model = AuxMLPClassifier(**PLAIN).fit(X, y.astype(object))
+    assert model.score(X, y.astype(object), X[:, 2] ** 2) == model.score(X, y, X[:, 2] ** 2) > 0.7

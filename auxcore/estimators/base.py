@@ -215,6 +215,10 @@ class NetworkEstimator(FittedNetwork):
             order = order[np.argsort(strata[order], kind="stable")]
             firsts = np.flatnonzero(np.r_[True, strata[order[1:]] != strata[order[:-1]]])
             held[firsts] &= ~np.logical_and.reduceat(held, firsts)
+            is_shown = np.logical_or.reduceat(held, firsts)
+            sizes_of_absent = np.diff(firsts, append=n_rows) * ~is_shown
+            if is_shown.sum() == 1 and sizes_of_absent.max() > 1:  # One class alone would reward ignoring the others.
+                held[firsts[sizes_of_absent.argmax()]] = True
         return np.sort(order[~held]), np.sort(order[held]) if held.any() else None
 
     def _fixed_parameters(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,12 +17,13 @@ from auxcore.estimators import labels
 from auxcore.estimators.arguments import Rows, as_targets, dense, take_rows
 from auxcore.estimators.docstrings import with_shared_docs
 from auxcore.estimators.monitor import Scorer
-from auxcore.estimators.recipe import Recipe
+from auxcore.estimators.recipe import Recipe, is_auto
 from auxcore.estimators.supervised import SupervisedEstimator
 from auxcore.estimators.uncertainty import ClassificationUncertainty
 from auxcore.examples import Examples
 from auxcore.layers import Layer
 from auxcore.losses import Loss
+from auxcore.network import Network
 
 _ADVICE = {
     "first": "They must all be in classes=.",
@@ -29,6 +31,14 @@ _ADVICE = {
     "validation": "Every class needs a training row.",
 }
 _SMALLEST_PROBABILITY = np.finfo(np.float32).tiny
+_FEW_VALIDATION_ROWS = 5  # of one class
+_DOUBTED_ROWS = 0.1
+
+
+def _row_weights(examples: Examples) -> NDArray[np.float64]:
+    if examples.sample_weight is None:
+        return np.ones(examples.n_rows)
+    return np.asarray(examples.sample_weight[examples.row_numbers()], np.float64)
 
 
 @with_shared_docs
@@ -115,6 +125,24 @@ class AuxMLPClassifier(ClassificationUncertainty, ClassifierMixin, SupervisedEst
     def _examples(self, X: Matrix, y: Any, sample_weight: Any, rows: Rows | None) -> Examples:
         return Examples(X, y, sample_weight, rows=rows)
 
+    def _validation(self, examples: Examples) -> Examples | Callable[[Network], float]:
+        """A few rows of a rare class are often all right by luck, and the plain loss then rewards boundless confidence.
+
+        So, by default, the loss takes a fraction of one row to have the other label.
+        """
+        if self.multilabel_ or len(self.classes_) != 2 or not is_auto(self.scoring) or self.recipe_.label_smoothing:
+            return examples
+        truth = take_rows(examples.y, examples.rows)[:, None] == np.arange(2)
+        if truth.sum(axis=0).min() >= _FEW_VALIDATION_ROWS:
+            return examples
+        # A row that was added to the split must not raise its class's share.
+        weights = _row_weights(examples) * (truth @ (np.bincount(examples.y, minlength=2) / truth.sum(axis=0).clip(1)))
+        doubt = _DOUBTED_ROWS / examples.n_rows
+        targets = np.where(truth, 1 - doubt, doubt) * (weights / weights.sum())[:, None]
+        return lambda network: float(
+            -(targets * log_softmax(network.predict(examples.X, examples.rows, raw=True), axis=1)).sum()
+        )
+
     def _metric(self, scoring: Any) -> Any:
         if scoring != "neg_log_loss":
             return super()._metric(scoring)
@@ -127,10 +155,7 @@ class AuxMLPClassifier(ClassificationUncertainty, ClassifierMixin, SupervisedEst
         if self.multilabel_:
             return None  # Rows with every label right are too few to guide the early epochs.
         truth, places = take_rows(examples.y, examples.rows), np.arange(examples.n_rows)
-        weights = (
-            np.ones(len(truth)) if examples.sample_weight is None else examples.sample_weight[examples.row_numbers()]
-        )
-        weights = weights.astype(np.float64)
+        weights = _row_weights(examples)
         total = weights.sum()
 
         def accuracy_and_loss() -> tuple[float, float]:
@@ -187,6 +212,17 @@ class AuxMLPClassifier(ClassificationUncertainty, ClassifierMixin, SupervisedEst
         if self.multilabel_:
             return (probabilities > 0.5).astype(np.int64)
         return np.asarray(self.classes_[probabilities.argmax(axis=1)])
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that `predict` gets right, with every label right for a multi-label target."""
+        y = self._as_targets(y)
+        if y.dtype.kind in "OT":  # scikit-learn refuses numbers and booleans that are held as objects.
+            if self.__sklearn_is_fitted__() and self.multilabel_:
+                y = labels.indicators(y)
+            else:
+                found, places = labels.distinct(y.ravel())
+                y = found[places].reshape(y.shape)
+        return float(super().score(X, y, sample_weight))
 
     def sample(self, X: Any, n_samples: int = 50) -> NDArray[np.float32]:
         """Class probabilities with fresh noise, as (n_samples, rows, classes)."""
