@@ -6,7 +6,7 @@ the team size, so now and then a short stretch of steps simply tries another one
 
 cdef double LONGEST_RUN = 0.1  # seconds between looks for Ctrl-C
 cdef double TRIAL = 0.001
-cdef double PAYBACK = 50  # a trial that lost time is followed by this many times as long without one
+cdef double PAYBACK = 150  # a trial that lost time is followed by this many times as long without one
 
 
 cdef class Pace:
