@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from auxcore._core.matrix import aligned_zeros
-from auxcore._core.runtime import PAD, PANEL
+from auxcore._core.runtime import PAD, PANEL, THIN_UNITS
 
 Weights = list[tuple[NDArray[np.float32], NDArray[np.float32]]]
 
@@ -19,29 +19,44 @@ def _padded(units: int) -> int:
     return -(-units // PAD) * PAD
 
 
+def _unit_weights(block: NDArray[np.float32], inputs: int, units: int) -> NDArray[np.float32]:
+    return np.vstack([block[:-1].reshape(units, -1)[:, :inputs].T, block[-1, :units]])
+
+
 class Layout:
     """The panels of all layers in one flat array. An optimizer's state has ``slots`` values for each weight."""
 
-    def __init__(self, widths: Sequence[int]) -> None:
+    def __init__(self, widths: Sequence[int], starts_network: bool = True) -> None:
         self.shapes = list(pairwise(widths))
-        self.size = sum((inputs + 1) * _padded(units) for inputs, units in self.shapes)
+        self.by_unit = [units <= THIN_UNITS for _, units in self.shapes]
+        self.by_unit[0] &= not starts_network  # sparse input is read by rows of weights
+        self._heights = [
+            1 + (units * _padded(inputs) // PAD if by_unit else inputs)
+            for (inputs, units), by_unit in zip(self.shapes, self.by_unit, strict=True)
+        ]
+        self.size = sum(height * _padded(units) for height, (_, units) in zip(self._heights, self.shapes, strict=True))
 
     def zeros(self, slots: int = 1) -> NDArray[np.float32]:
         return aligned_zeros(slots * self.size)
 
-    def panels(self, flat: NDArray[np.float32], slot: int = 0) -> Iterator[tuple[int, slice, NDArray[np.float32]]]:
-        """Yields each panel's layer, its units, and a view of its weights whose last row is the bias."""
+    def _blocks(self, flat: NDArray[np.float32], slot: int) -> Iterator[tuple[int, slice, NDArray[np.float32]]]:
+        """Views of the panels as they are stored."""
         slots, start = flat.size // self.size, 0
-        for layer, (inputs, units) in enumerate(self.shapes):
+        for layer, (height, (_, units)) in enumerate(zip(self._heights, self.shapes, strict=True)):
             for first in range(0, units, PANEL):
                 count = min(PANEL, units - first)
-                end = start + (inputs + 1) * slots * _padded(count)
-                yield (
-                    layer,
-                    slice(first, first + count),
-                    flat[start:end].reshape(inputs + 1, slots, -1)[:, slot, :count],
-                )
+                end = start + height * slots * _padded(count)
+                yield layer, slice(first, first + count), flat[start:end].reshape(height, slots, -1)[:, slot]
                 start = end
+
+    def panels(self, flat: NDArray[np.float32], slot: int = 0) -> Iterator[tuple[int, slice, NDArray[np.float32]]]:
+        """Yields each panel's layer, its units, and its weights, whose last row is the bias.
+
+        They are a view, except in a layer that is stored by unit.
+        """
+        for layer, units, block in self._blocks(flat, slot):
+            count = units.stop - units.start
+            yield layer, units, _unit_weights(block, *self.shapes[layer]) if self.by_unit[layer] else block[:, :count]
 
     def unpack(self, flat: NDArray[np.float32], slot: int = 0) -> Weights:
         plain = [(np.empty(shape, np.float32), np.empty(shape[1], np.float32)) for shape in self.shapes]
@@ -63,5 +78,8 @@ class Layout:
                 )
             if not (np.isfinite(weights).all() and np.isfinite(bias).all()):
                 raise ValueError(f"The weights of layer {layer} contain NaN or infinity.")
-        for layer, units, panel in self.panels(flat, slot):
-            panel[:-1], panel[-1] = arrays[layer][0][:, units], arrays[layer][1][units]
+        for layer, units, block in self._blocks(flat, slot):
+            weights, bias = arrays[layer][0][:, units], arrays[layer][1][units]
+            if self.by_unit[layer]:
+                weights = np.pad(weights.T, [(0, 0), (0, -len(weights) % PAD)]).reshape(-1, PAD)
+            block[:-1, : weights.shape[1]], block[-1, : len(bias)] = weights, bias

@@ -124,8 +124,10 @@ class Network:
         if depth is not None:
             noises[depth] = [noise._replace(mean_gain=None) for noise in noises[depth]]
         layers = [
-            (inputs, layer.units, ACTIVATIONS.index(layer.activation), stack)
-            for inputs, layer, stack in zip(self.widths, self.layers[:depth], noises[1:], strict=False)
+            (inputs, layer.units, ACTIVATIONS.index(layer.activation), stack, by_unit)
+            for inputs, layer, stack, by_unit in zip(
+                self.widths, self.layers[:depth], noises[1:], self._layout.by_unit, strict=False
+            )
         ]
         transform = None if self.transform is None else Transform(self.transform)
         ratio = self.variance_ratio() if depth is None else None

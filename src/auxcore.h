@@ -36,12 +36,15 @@ typedef struct {
 } aux_noise_stack;
 
 /* `weights` is a run of panels, each a row-major (inputs + 1) x AUX_PANEL matrix whose last row is the bias.
- * The last panel is only as wide as its units, rounded up to AUX_PAD. */
+ * The last panel is only as wide as its units, rounded up to AUX_PAD.
+ * With `by_unit`, it is instead each unit's weights in turn and then the biases, each run padded to AUX_PAD. That is
+ * for layers of at most four units, and never for the first. */
 typedef struct {
   int inputs, units;
   aux_activation activation;
   const float *weights;
   aux_noise_stack noise;
+  int by_unit;
 } aux_layer;
 
 /* Input j reads x = row[source[j]] and is fill[j] if x is NaN, else x == shift[j] if indicator[j],

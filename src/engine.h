@@ -11,6 +11,7 @@
 enum {
   AUX_UNIT_BLOCK = 64,    /* units that the dense backward pass handles at once */
   AUX_CACHED_WEIGHTS = 1 << 17, /* a layer with no more than this stays in cache */
+  AUX_THIN_UNITS = 4,     /* a layer with no more than this takes the thin tile */
   AUX_MAX_DEPTH_BLOCKS = 64,
   AUX_SLICE_ROWS = 128,
   AUX_SWEEP_CELLS = 1 << 19 /* units x rows that the sparse backward pass lists at once */
@@ -74,28 +75,34 @@ typedef struct {
   aux_block slope; /* d output / d score; data may be NULL */
 } aux_forward;
 
-/* One step's constants. Adam's bias corrections are folded into rate and epsilon. */
+/* One step's constants. Adam's bias corrections are folded into rate and epsilon.
+ * AUX_STORE_GRADIENT leaves the weights alone and puts the gradient in the state, or with beta1 = 1 adds it. */
 typedef struct {
   aux_optimizer kind;
   float rate, keep; /* keep = 1 - decoupled decay */
   float beta1, beta2, epsilon;
+  float mix; /* how far the averaged weights move toward the weights */
   bool nesterov;
 } aux_update;
 
 typedef struct {
   int inputs, units, rows;
+  bool by_unit;
+  float density; /* of the input, from the kernel of that name */
   aux_tiles tiles;
   float *weights;
+  float *average;   /* laid out like the weights, or NULL */
   float *state;     /* panels like the weights', but each row holds its slots side by side */
   int32_t *missed;  /* [panel][input]: postponed steps, or NULL to update every row at every step */
   const aux_update *update; /* with `missed`, those of the earlier steps lie just before it */
   aux_batch input;
   aux_block delta;       /* d loss / d score */
   aux_block input_delta; /* arrives as the slope of the layer below and leaves as its delta; data may be NULL */
-  const float *relu_gain; /* if not NULL no slope is stored: it is this where the input is positive, and else 0 */
+  const float *relu_gain; /* if not NULL, the slope is this where the input is positive, and else 0; none is stored,
+                           * and input_delta is the input's own memory */
   /* Marginalized dropout, where variance_ratio is not NULL. */
   const float *variance_ratio, *row_weight;
-  double *variance_loss; /* per input, added to */
+  double *variance_loss; /* per input, added to; weighted like the rows' losses */
 } aux_backward;
 
 typedef struct {
@@ -118,10 +125,12 @@ typedef struct {
   void (*output_variance)(const aux_layer *, const float *ratio, aux_block input, int rows, aux_block variance);
   void (*loss)(const aux_loss *, aux_selection, aux_span rows, aux_block scores, const float *row_weight,
                aux_block delta, double *row_loss, float *scratch);
+  float (*density)(aux_block, aux_span rows, int units);
   void (*backward)(const aux_backward *, aux_span inputs, aux_span units, float *scratch);
   void (*catch_up)(const aux_backward *, aux_span inputs, aux_span units, bool all);
   void (*update_bias)(const aux_backward *, aux_span units);
-  void (*finish_weights)(float *weights, float *average, int inputs, int units, aux_span, float max_norm, float mix);
+  void (*apply_gradients)(const aux_backward *, aux_span rows, aux_span units, aux_block gradients, int count);
+  void (*limit_norms)(const aux_backward *, aux_span units, float max_norm);
   void (*philox)(uint32_t counter[4], uint64_t key);
 } aux_kernels;
 
@@ -167,6 +176,10 @@ static inline int aux_padded(int n) { return (n + AUX_PAD - 1) & -AUX_PAD; }
 static inline ptrdiff_t aux_stride(int n) { return aux_padded(n) | AUX_PAD; }
 static inline int aux_panel_width(int units, int first) { return aux_min(AUX_PANEL, aux_padded(units) - first); }
 static inline size_t aux_panel_offset(int inputs, int first) { return (size_t)(inputs + 1) * (size_t)first; }
+/* Weights stored by unit form one narrow panel too, with other rows. The update treats all rows alike. */
+static inline int aux_bias_row(int inputs, int units, bool by_unit) {
+  return by_unit ? units * (aux_padded(inputs) / AUX_PAD) : inputs;
+}
 static inline bool aux_streams_weights(int inputs, int units) {
   return (size_t)inputs * (size_t)units > AUX_CACHED_WEIGHTS;
 }

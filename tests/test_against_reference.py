@@ -44,12 +44,12 @@ def test_outputs_and_gradients(seed):
                 assert_close(actual, expected)
 
 
-def make_trainer(p, seed):
+def make_trainer(p, seed, batch_size=None):
     return Trainer(
         p.network(),
         OPTIMIZERS[seed % len(OPTIMIZERS)],
         loss=p.loss,
-        batch_size=len(p.X) // 3 + 1,
+        batch_size=batch_size or len(p.X) // 3 + 1,
         max_norm=0.55 if seed % 3 == 0 else None,
         average_weights=0.9 if seed % 4 == 1 else False,
         marginalize=p.marginalize,
@@ -60,14 +60,12 @@ def slow_down(progress):
     return 1 - progress / 2
 
 
-@pytest.mark.parametrize("seed", range(100, 145))
-def test_optimizer_steps(seed):
-    p = random_problem(seed)
+def check_optimizer_steps(p, seed, batch_size=None):
     start = flat(p.network().get_weights())
-    weights, losses = reference.train(make_trainer(p, seed), p.X, p.y, 2, p.weight, slow_down)
+    weights, losses = reference.train(make_trainer(p, seed, batch_size), p.X, p.y, 2, p.weight, slow_down)
     for instruction_set in runtime.instruction_sets():
         for tiles in TILES:
-            trainer = make_trainer(p, seed)
+            trainer = make_trainer(p, seed, batch_size)
             with runtime.override(instruction_set, tiles):
                 history = trainer.fit(p.given_X, p.y, p.weight, epochs=2, schedule=slow_down, shuffle=False)
             assert_close(history.loss, losses)
@@ -75,18 +73,38 @@ def test_optimizer_steps(seed):
                 assert_close(actual - before, expected - before, 2e-4)
 
 
-@pytest.mark.parametrize("seed", range(200, 232))
-def test_any_number_of_threads_gives_the_same_bits(seed):
-    p, results = random_problem(seed), []
-    for threads in (1, 2, 7):
-        trainer = make_trainer(p, seed)
+def check_threads_agree(p, seed, batch_size=None):
+    results = []
+    for threads in (1, 2, 3, 7):
+        trainer = make_trainer(p, seed, batch_size)
         with runtime.override(threads=threads):
             history = trainer.fit(p.given_X, p.y, p.weight, epochs=2)
             net = trainer.network
             results.append([history.loss, net.predict(p.given_X), net.sample(p.given_X, 3), *flat(net.get_weights())])
-    for one, two, seven in zip(*results, strict=True):
-        np.testing.assert_array_equal(one, two)
-        np.testing.assert_array_equal(one, seven)
+    for one, *others in zip(*results, strict=True):
+        np.testing.assert_array_equal(others, [one] * len(others))
+
+
+@pytest.mark.parametrize("seed", range(100, 145))
+def test_optimizer_steps(seed):
+    check_optimizer_steps(random_problem(seed), seed)
+
+
+@pytest.mark.parametrize("seed", range(200, 232))
+def test_any_number_of_threads_gives_the_same_bits(seed):
+    check_threads_agree(random_problem(seed), seed)
+
+
+# One slice to a part or several, and last batches with fewer rows than the parts need.
+@pytest.mark.parametrize(("batch_size", "rows"), [(500, 501), (700, 765), (1100, 1200), (2100, 2300)])
+@pytest.mark.parametrize("seed", range(400, 409))
+def test_a_batch_that_is_cut_into_parts_trains_like_a_whole_one(seed, batch_size, rows):
+    seed += 9 * batch_size
+    p = random_problem(seed, rows)
+    trainer = make_trainer(p, seed, batch_size)
+    assert trainer._runner(trainer._checked(Examples(p.given_X, p.y))).parts >= 2
+    check_optimizer_steps(p, seed, batch_size)
+    check_threads_agree(p, seed, batch_size)
 
 
 @pytest.mark.parametrize("seed", range(300, 316))

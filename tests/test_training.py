@@ -182,7 +182,7 @@ def test_large_weights_that_fit_large_targets_are_not_divergence():
 @pytest.mark.parametrize("average", [False, True])
 @pytest.mark.parametrize("store", [lambda trainer: pickle.loads(pickle.dumps(trainer)), copy.deepcopy])
 def test_a_stored_trainer_goes_on_bit_for_bit(optimizer, average, store):
-    """Most inputs are zero in most batches, so without averaging or max-norm their updates are postponed."""
+    """Most inputs are zero in most batches, so without max-norm their updates are postponed."""
     rare = sparse.random_array((200, 900), density=0.004, format="csr", random_state=0)
     layers = [Layer(150, noise=Dropout(0.5)), Layer(3, "softmax")]
     options = {"average_weights": 0.9, "max_norm": 0.6} if average else {}
@@ -205,7 +205,7 @@ def test_postponed_updates_and_the_choice_of_threads_change_no_bit(optimizer, fo
         layers = [Layer(units, noise=Dropout(0.5)), Layer(3, "softmax")]
         network = Network(columns, layers, Dropout(0.1), seed=0, n_threads=3)
         with runtime.override(threads=threads):
-            trainer = Trainer(network, optimizer, batch_size=7, max_norm=max_norm)
+            trainer = Trainer(network, optimizer, batch_size=7, max_norm=max_norm, average_weights=units == 130)
             trainer.fit(rare, Y[:40], epochs=2, schedule="cosine")
         results.append(weights_of(network).tobytes())
     assert len(set(results)) == 1

@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 cdef extern from "engine.h" nogil:
     enum:
-        AUX_PAD, AUX_PANEL, AUX_MAX_STACK
+        AUX_PAD, AUX_PANEL, AUX_THIN_UNITS, AUX_MAX_STACK
     ctypedef enum aux_activation:
         AUX_RELU
     ctypedef enum aux_noise_kind:
@@ -32,6 +32,7 @@ cdef extern from "engine.h" nogil:
         aux_activation activation
         const float *weights
         aux_noise_stack noise
+        bint by_unit
     ctypedef struct aux_transform:
         const int32_t *source
         const double *shift
@@ -90,12 +91,15 @@ cdef extern from "engine.h" nogil:
         aux_block output, slope
     ctypedef struct aux_update:
         aux_optimizer kind
-        float rate, keep, beta1, beta2, epsilon
+        float rate, keep, beta1, beta2, epsilon, mix
         bint nesterov
     ctypedef struct aux_backward:
         int inputs, units, rows
+        bint by_unit
+        float density
         aux_tiles tiles
         float *weights
+        float *average
         float *state
         int32_t *missed
         const aux_update *update
@@ -120,10 +124,12 @@ cdef extern from "engine.h" nogil:
         void forward(const aux_forward *, aux_span, aux_span, float *) noexcept nogil
         void activate(const aux_forward *, aux_span, aux_span) noexcept nogil
         void loss(const aux_loss *, aux_selection, aux_span, aux_block, const float *, aux_block, double *, float *) noexcept nogil
+        float density(aux_block, aux_span, int) noexcept nogil
         void backward(const aux_backward *, aux_span, aux_span, float *) noexcept nogil
         void catch_up(const aux_backward *, aux_span, aux_span, bint) noexcept nogil
         void update_bias(const aux_backward *, aux_span) noexcept nogil
-        void finish_weights(float *, float *, int, int, aux_span, float, float) noexcept nogil
+        void apply_gradients(const aux_backward *, aux_span, aux_span, aux_block, int) noexcept nogil
+        void limit_norms(const aux_backward *, aux_span, float) noexcept nogil
         void philox(uint32_t *, uint64_t) noexcept nogil
     ctypedef struct aux_team:
         int index, size
@@ -154,6 +160,7 @@ cdef extern from "engine.h" nogil:
 
     int aux_padded(int n)
     ptrdiff_t aux_stride(int n)
+    int aux_bias_row(int inputs, int units, bint by_unit)
     bint aux_streams_weights(int inputs, int units)
     aux_span aux_share(int count, int grain, int part, int parts)
     int aux_state_slots(aux_optimizer kind)
@@ -161,5 +168,6 @@ cdef extern from "engine.h" nogil:
     int64_t aux_selected(aux_selection selection, int row)
     size_t aux_forward_scratch(int rows, int listed_inputs)
     size_t aux_backward_scratch(int rows)
+    bint aux_input_stays_sparse(const aux_model *, const aux_matrix *, bint random)
     size_t aux_input_size(const aux_model *, const aux_matrix *, bint random, int rows)
     aux_batch aux_input_batch(const aux_model *, const aux_matrix *, bint random, int rows, float *memory)

@@ -5,8 +5,6 @@ from auxcore._core.matrix import Matrix
 from auxcore._core.model import Model
 from auxcore._core.targets import Targets
 
-MAX_BATCH_CELLS: int
-
 class EpochRunner:
     steps_taken: int
     def __init__(
@@ -25,6 +23,8 @@ class EpochRunner:
         average: NDArray[np.float32] | None = None,
         average_decay: float = 0,
     ) -> None: ...
+    @property
+    def parts(self) -> int: ...
     def run(
         self, order: NDArray[np.int64], rates: NDArray[np.float64], levels: NDArray[np.float32], n_threads: int | None
     ) -> float: ...

@@ -1,11 +1,11 @@
-"""Owns one batch's workspace and runs the steps of an epoch on a team of threads."""
+"""Runs the steps of an epoch on a team of threads."""
 
 import numpy as np
 
 from cpython.exc cimport PyErr_CheckSignals
 from cython.parallel cimport parallel, threadid
 from libc.math cimport pow, sqrt
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memset
 
 from auxcore._core cimport runtime
@@ -13,11 +13,11 @@ from auxcore._core.engine cimport *
 from auxcore._core.matrix cimport Matrix, address, aligned_zeros
 from auxcore._core.model cimport Model
 from auxcore._core.pace cimport Pace
-from auxcore._core.step cimport FORWARD_ROWS, Job, Stage, Step, catch_up, train_step
+from auxcore._core.slices cimport train_step_in_slices
+from auxcore._core.step cimport Job, Step, catch_up, limit_norms, train_step
 from auxcore._core.targets cimport Targets
 from auxcore._core.team cimport join_team, team_slot, team_wait, thread_seconds, wall_seconds
-
-MAX_BATCH_CELLS = 2**30
+from auxcore._core.workspace cimport Workspace
 
 cdef double WORTH_A_THREAD = 4e5  # multiplications in a forward pass
 cdef double MOST_POSTPONED = 1e9  # updates of one weight; Ctrl-C waits while a run replays them
@@ -27,15 +27,15 @@ cdef double WORTH_A_LOOK_AT_THE_CLOCK = 1e6
 cdef class EpochRunner:
     """Trains `model`'s parameters in place. `update` is (optimizer code, beta1, beta2, epsilon, nesterov, decay)."""
 
-    cdef Job job
+    cdef Workspace workspace
+    cdef Job *job
     cdef Step template
     cdef aux_update update
     cdef Pace pace
     cdef double weight_decay, average_decay, work
     cdef int batch_size
-    cdef size_t scratch_size
     cdef int scratch_threads
-    cdef object held, scratch, slots, row_loss, variance_loss
+    cdef object held, scratch, slots
     cdef public uint64_t steps_taken
 
     # The epoch under way.
@@ -52,7 +52,8 @@ cdef class EpochRunner:
         self.held = [model, X, targets, sample_weight, state, average]
         self.batch_size, self.steps_taken, self.average_decay = batch_size, steps_taken, average_decay
         self.work = model.multiplications * (batch_size + 16)  # the update costs about as much as that many rows
-        self.pace = Pace()
+        self.pace, self.workspace = Pace(), Workspace()
+        self.job = &self.workspace.job
         self.job.model, self.job.input, self.job.loss = &model.view, X.view, targets.view
         self.job.sample_weight, self.job.max_norm = <float *>address(sample_weight), max_norm
         self.job.marginalize = marginalize and model.view.variance_ratio != NULL
@@ -60,71 +61,13 @@ cdef class EpochRunner:
         self.template.draw.mean_dropout_at = model.view.n_layers - 1 if self.job.marginalize else -1
         cdef aux_update *u = &self.update
         u.kind, u.beta1, u.beta2, u.epsilon, u.nesterov, self.weight_decay = update
-        self.allocate(model, <float *>address(state), <float *>address(average))
+        self.workspace.allocate(batch_size, <size_t>model.multiplications, u.kind, <float *>address(state),
+                                <float *>address(average))
 
-    cdef void *own(self, size_t count, object dtype) except NULL:
-        array = aligned_zeros(count, dtype)
-        self.held.append(array)
-        return address(array)
-
-    cdef int allocate(self, Model model, float *state, float *average) except -1:
-        cdef const aux_model *view = &model.view
-        cdef int l, rows = self.batch_size, widest = 0
-        cdef size_t input_size = aux_input_size(view, &self.job.input, True, rows), offset
-        cdef size_t floats = input_size, longest = input_size // rows
-        for l in range(view.n_layers):
-            widest = max(widest, view.layers[l].units)
-            floats += 2 * rows * aux_stride(view.layers[l].units)
-        if rows * max(longest, <size_t>widest) > MAX_BATCH_CELLS:
-            raise ValueError(f"A batch of {rows} rows is too large for this network: rows times the widest layer "
-                             f"may be {MAX_BATCH_CELLS:,} at most. Lower batch_size.")
-        cdef float *memory = <float *>self.own(floats, np.float32)
-        cdef aux_batch below = aux_input_batch(view, &self.job.input, True, rows, memory)
-        if below.dense.data:
-            widest = max(widest, view.layers[0].inputs)
-        memory += input_size
-
-        self.job.stages = <Stage *>self.own(view.n_layers * sizeof(Stage), np.uint8)
-        cdef Stage *stage
-        cdef const aux_layer *layer = view.layers
-        for l in range(view.n_layers):
-            stage, layer = &self.job.stages[l], &view.layers[l]
-            offset = layer.weights - view.layers[0].weights
-            stage.weights, stage.input = <float *>layer.weights, below
-            stage.state = state + offset * aux_state_slots(self.update.kind)
-            stage.average = average + offset if average else NULL
-            stage.output = aux_block(memory, aux_stride(layer.units))
-            stage.delta = aux_block(aux_row(stage.output, rows), stage.output.stride)
-            below.dense, memory = stage.output, aux_row(stage.delta, rows)
-            if layer.activation == AUX_RELU and l < view.n_layers - 1:
-                stage.relu_gain = self.dropout_gain(layer, l + 1 == self.template.draw.mean_dropout_at)
-        if self.job.loss.kind >= AUX_SOFTMAX_ENTROPY:
-            self.job.stages[view.n_layers - 1].delta = below.dense
-        # Max-norm and averaging read every weight at every step, so then nothing can be postponed.
-        cdef int inputs = view.layers[0].inputs, units = view.layers[0].units
-        cdef bint may_postpone = not (self.job.max_norm or average or self.update.kind == AUX_STORE_GRADIENT)
-        if may_postpone and aux_streams_weights(inputs, units):
-            self.job.stages[0].missed = <int32_t *>self.own(<size_t>(inputs + 1) * (units // AUX_PANEL + 1), np.int32)
-
-        self.row_loss, self.variance_loss = aligned_zeros(rows, np.float64), aligned_zeros(layer.inputs, np.float64)
-        self.job.row_loss = <double *>address(self.row_loss)
-        self.job.variance_loss = <double *>address(self.variance_loss)
-        self.job.row_weight = <float *>self.own(rows, np.float32)
-        self.scratch_size = max(aux_forward_scratch(min(rows, FORWARD_ROWS), widest), aux_backward_scratch(rows))
-        return 0
-
-    cdef const float *dropout_gain(self, const aux_layer *layer, bint marginalized) except NULL:
-        """The factor that a layer's dropout puts on each unit that it keeps."""
-        cdef float *gain = <float *>self.own(aux_padded(layer.units), np.float32)
-        cdef const float *factor
-        cdef int unit, place
-        for unit in range(layer.units):
-            gain[unit] = 1
-            for place in range(layer.noise.count):
-                factor = layer.noise.noises[place].mean_gain if marginalized else layer.noise.noises[place].weight
-                if layer.noise.noises[place].kind == AUX_DROPOUT and factor:
-                    gain[unit] *= factor[unit]
-        return gain
+    @property
+    def parts(self):
+        """Into how many a batch is cut, each with a gradient of its own; 0 if it stays whole."""
+        return self.job.parts
 
     def run(self, const int64_t[::1] order, const double[::1] rates, const float[:, ::1] levels, n_threads):
         """Takes a step for each batch of `order` and returns the mean loss.
@@ -149,24 +92,19 @@ cdef class EpochRunner:
 
     cdef double run_until(self, int64_t end, int rows, object n_threads) except? -1:
         """Runs batches of `rows` rows and returns the sum of their rows' losses."""
-        cdef int i
-        cdef double total = 0
+        cdef double worthwhile = max(self.job.parts, self.work / WORTH_A_THREAD)
         while self.next_batch < end:
-            self.pace.allow(runtime.threads_for(self.work / WORTH_A_THREAD, n_threads), runtime.threads_are_forced())
+            self.pace.allow(runtime.threads_for(worthwhile, n_threads), runtime.threads_are_forced())
             self.run_team(end, self.pace.threads, self.pace.seconds)
             PyErr_CheckSignals()
-        for i in range(rows):
-            total, self.job.row_loss[i] = total + rows * self.job.row_loss[i], 0
-        for i in range(self.job.model.layers[self.job.model.n_layers - 1].inputs if self.job.marginalize else 0):
-            total, self.job.variance_loss[i] = total + self.job.variance_loss[i], 0
-        return total
+        return self.workspace.take_loss(rows)
 
     cdef int run_team(self, int64_t end, int threads, double seconds) except -1:
         """Runs batches up to `end`, or for about `seconds`."""
         if threads > self.scratch_threads:
-            self.scratch, self.scratch_threads = aligned_zeros(threads * self.scratch_size), threads
-            self.slots = aligned_zeros(threads * sizeof(team_slot), np.uint8)
-        cdef team_slot *slots = <team_slot *>memset(address(self.slots), 0, threads * sizeof(team_slot))
+            self.scratch, self.scratch_threads = aligned_zeros(threads * self.workspace.scratch_size), threads
+            self.slots = aligned_zeros(2 * threads * sizeof(team_slot), np.uint8)
+        cdef team_slot *slots = <team_slot *>memset(address(self.slots), 0, 2 * threads * sizeof(team_slot))
         cdef float *scratch = <float *>address(self.scratch)
         cdef double[::1] worked = np.full(threads, np.inf)
         cdef double start = wall_seconds()
@@ -189,14 +127,18 @@ cdef class EpochRunner:
         cdef uint64_t mode = runtime.flush_denormals()
         cdef int64_t batch = self.next_batch, between_looks = 1 + <int64_t>(WORTH_A_LOOK_AT_THE_CLOCK / self.work)
         cdef Step step = self.template
+        scratch += me.index * self.workspace.scratch_size
         while batch < self.stop_before:
             step.selection = aux_selection(self.order, batch * self.batch_size)
-            step.rows = min(self.batch_size, self.n_rows - step.selection.first)
+            step.rows = step.batch_rows = min(self.batch_size, self.n_rows - step.selection.first)
             step.draw.step = self.steps_taken + (batch - self.next_batch)
             step.draw.levels, step.update = self.levels + batch * self.levels_stride, self.updates + batch
-            # Early on the average forgets fast, so that it never holds the initial weights.
-            step.average_mix = max(1 - self.average_decay, 10 / (<double>step.draw.step + 10))
-            train_step(&self.job, &step, &me, scratch + me.index * self.scratch_size)
+            if self.job.parts:
+                train_step_in_slices(self.job, &step, &me, scratch)
+            else:
+                train_step(self.job, &step, &me, scratch)
+            if self.job.max_norm:
+                limit_norms(self.job, &step, &me)
             batch += 1
             # Between a barrier inside the step and the one below, no other thread reads stop_before.
             if me.index == 0 and (me.size > 1 or batch % between_looks == 0) and wall_seconds() > deadline:
@@ -204,7 +146,7 @@ cdef class EpochRunner:
             team_wait(&me)
         if self.job.stages[0].missed:
             step.update += 1
-            catch_up(&self.job, &step, &me, True)
+            catch_up(self.job, &step, &me, True)
         runtime.restore_denormals(mode)
         return thread_seconds() - cpu_start
 
@@ -212,6 +154,8 @@ cdef class EpochRunner:
         cdef aux_update update = self.update
         cdef double correction
         update.keep = 1 - rate * self.weight_decay
+        # Early on the average forgets fast, so that it never holds the initial weights.
+        update.mix = max(1 - self.average_decay, 10 / (count + 9))
         if update.kind == AUX_ADAM:
             correction = sqrt(1 - pow(update.beta2, count))
             rate *= correction / (1 - pow(update.beta1, count))

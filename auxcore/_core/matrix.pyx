@@ -211,6 +211,7 @@ cdef class Reader:
             raise ValueError(f"{matrix.name} has {matrix.n_columns} columns, but {transform.n_columns} are expected.")
         self.matrix, self.selection = matrix.view, select(matrix, rows)
         self.n_rows = matrix.n_rows if rows is None else len(rows)
+        self.model.n_columns = matrix.n_columns
         self.layer.inputs = matrix.n_columns if transform is None else transform.n_inputs
         self.model.layers, self.model.transform = &self.layer, NULL if transform is None else &transform.view
         cdef aux_matrix layout = self.matrix

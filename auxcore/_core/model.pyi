@@ -13,7 +13,7 @@ class Model:
     n_outputs: int
     def __init__(
         self,
-        layers: Sequence[tuple[int, int, int, Sequence[Any]]],
+        layers: Sequence[tuple[int, int, int, Sequence[Any], bool]],
         input_noises: Sequence[Any],
         parameters: NDArray[np.float32],
         levels: NDArray[np.float32],

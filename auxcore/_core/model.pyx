@@ -29,7 +29,8 @@ cdef int FEW_ROWS = 32
 
 
 cdef class Model:
-    """`layers` holds (inputs, units, activation code, noises); a noise is (kind code, weight, rate, mean gain).
+    """`layers` holds (inputs, units, activation code, noises, by unit);
+    a noise is (kind code, weight, rate, mean gain).
 
     The weights are read from `parameters`, and the factors on u from `levels`, as they are at each call.
     """
@@ -40,9 +41,10 @@ cdef class Model:
         self.arrays = [aligned_zeros(len(layers) * sizeof(aux_layer), np.uint8)]
         cdef aux_layer *views = <aux_layer *>address(self.arrays[0])
         cdef size_t offset = 0
-        for l, (inputs, units, activation, noises) in enumerate(layers):
-            views[l] = aux_layer(inputs, units, activation, <float *>address(parameters) + offset, self.stack(noises))
-            offset += (inputs + 1) * aux_padded(units)
+        for l, (inputs, units, activation, noises, by_unit) in enumerate(layers):
+            views[l] = aux_layer(inputs, units, activation, <float *>address(parameters) + offset, self.stack(noises),
+                                 by_unit)
+            offset += (<size_t>aux_bias_row(inputs, units, by_unit) + 1) * aux_padded(units)
             self.n_outputs = units
         self.multiplications = offset
         self.view.n_layers, self.view.layers = len(layers), views

@@ -3,6 +3,7 @@ from contextlib import AbstractContextManager
 
 PAD: int
 PANEL: int
+THIN_UNITS: int
 MAX_STACK: int
 MAX_THREADS: int
 OPENMP: bool

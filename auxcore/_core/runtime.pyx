@@ -8,7 +8,7 @@ from libc.stdint cimport uint32_t
 
 from auxcore._core.team cimport HAS_OPENMP, omp_get_max_threads, wall_seconds
 
-PAD, PANEL, MAX_STACK = AUX_PAD, AUX_PANEL, AUX_MAX_STACK
+PAD, PANEL, THIN_UNITS, MAX_STACK = AUX_PAD, AUX_PANEL, AUX_THIN_UNITS, AUX_MAX_STACK
 OPENMP = bool(HAS_OPENMP)
 MAX_THREADS = 1024
 

@@ -18,13 +18,23 @@ cdef inline int forward_parts(const aux_layer *layer, int rows, int threads) noe
     return panel_parts(layer.units, rows, threads)
 
 
-cdef inline aux_backward backward_share(const Job *job, const Step *step, int l, const aux_team *me, aux_span *inputs,
-                                        aux_span *units) noexcept nogil:
+cdef aux_backward layer_to_update(const Job *job, const Step *step, int l) noexcept nogil:
     cdef const Stage *stage = &job.stages[l]
     cdef aux_backward layer
     layer.inputs, layer.units = job.model.layers[l].inputs, job.model.layers[l].units
+    layer.by_unit = job.model.layers[l].by_unit
     layer.rows, layer.tiles, layer.update = step.rows, job.tiles, step.update
     layer.weights, layer.state, layer.missed = stage.weights, stage.state, stage.missed
+    layer.average = NULL if job.max_norm else stage.average
+    return layer
+
+
+cdef inline aux_backward backward_share(const Job *job, const Step *step, int l, const aux_team *me, aux_span *inputs,
+                                        aux_span *units) noexcept nogil:
+    cdef const Stage *stage = &job.stages[l]
+    cdef aux_backward layer = layer_to_update(job, step, l)
+    if job.parts:
+        layer.state, layer.average = job.gradients.data + (stage.weights - job.stages[0].weights), NULL
     layer.input, layer.delta = stage.input, stage.delta
     layer.input_delta = job.stages[l - 1].delta if l else aux_block(NULL, 0)
     layer.relu_gain = job.stages[l - 1].relu_gain if l else NULL
@@ -77,7 +87,7 @@ cdef void forward_pass(const Job *job, const Step *step, const aux_team *me, flo
         team_wait(me)
 
     for row in range(own_rows.begin, own_rows.end):
-        job.row_weight[row] = <float>1 / step.rows
+        job.row_weight[row] = <float>1 / step.batch_rows
         if job.sample_weight:
             job.row_weight[row] *= job.sample_weight[aux_selected(step.selection, row)]
     job.kernels.loss(&job.loss, step.selection, own_rows, layer.output, job.row_weight, layer.slope, job.row_loss,
@@ -90,6 +100,11 @@ cdef void backward_pass(const Job *job, const Step *step, const aux_team *me, fl
     cdef int l
     for l in range(job.model.n_layers - 1, -1, -1):
         layer = backward_share(job, step, l, me, &inputs, &units)
+        # The input must be complete, and no thread may have begun to replace it with deltas.
+        if layer.input.dense.data and not layer.by_unit:
+            if l == job.model.n_layers - 1:
+                team_wait(me)
+            layer.density = job.kernels.density(layer.input.dense, aux_span(0, step.rows), layer.inputs)
         team_wait(me)
         job.kernels.backward(&layer, inputs, units, scratch)
         job.kernels.update_bias(&layer, aux_share(layer.units, AUX_PANEL, me.index, me.size))
@@ -97,14 +112,16 @@ cdef void backward_pass(const Job *job, const Step *step, const aux_team *me, fl
 
 cdef void train_step(const Job *job, const Step *step, const aux_team *me, float *scratch) noexcept nogil:
     """The caller waits for the team before the next step."""
-    cdef const aux_layer *layer
-    cdef int l
     forward_pass(job, step, me, scratch)
     backward_pass(job, step, me, scratch)
-    if job.max_norm > 0 or job.stages[0].average:
-        team_wait(me)
-        for l in range(job.model.n_layers):
-            layer = &job.model.layers[l]
-            job.kernels.finish_weights(job.stages[l].weights, job.stages[l].average, layer.inputs, layer.units,
-                                       aux_share(layer.units, AUX_PANEL, (me.index + l) % me.size, me.size),
-                                       job.max_norm, step.average_mix)
+
+
+cdef void limit_norms(const Job *job, const Step *step, const aux_team *me) noexcept nogil:
+    cdef aux_backward layer
+    cdef int l
+    team_wait(me)
+    for l in range(job.model.n_layers):
+        layer = layer_to_update(job, step, l)
+        layer.average = job.stages[l].average
+        job.kernels.limit_norms(&layer, aux_share(layer.units, AUX_PANEL, (me.index + l) % me.size, me.size),
+                                job.max_norm)

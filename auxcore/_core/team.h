@@ -61,6 +61,14 @@ static inline aux_team join_team(team_slot *slots, void *first_workspace) {
   return (aux_team){omp_get_thread_num(), omp_get_num_threads(), first_workspace, team_wait, slots};
 }
 
+/* Splits a team into `crews` smaller ones, which wait on a second set of slots. Sets the caller's crew's number. */
+static inline aux_team join_crew(const aux_team *me, int crews, int *crew) {
+  *crew = (crews * (me->index + 1) - 1) / me->size;
+  aux_span members = aux_share(me->size, 1, *crew, crews);
+  team_slot *slots = (team_slot *)me->slots + me->size + members.begin;
+  return (aux_team){me->index - members.begin, members.end - members.begin, NULL, team_wait, slots};
+}
+
 /* The largest divisor of `threads` that shares a layer's panels evenly enough; the other factor splits the other axis,
  * and that sends weights between cores. The fewer the rows, the more imbalance is worth avoiding that. */
 static inline int panel_parts(int units, int rows, int threads) {

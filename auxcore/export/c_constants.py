@@ -55,13 +55,13 @@ def _padded(values: NDArray[Any]) -> NDArray[np.float32]:
 def _layers(model: Description, depth: int) -> Iterator[str]:
     structs = []
     for number, layer in enumerate(plain_layers(model.network)[:depth]):
-        layout = Layout(layer.weights.shape)
+        layout = Layout(layer.weights.shape, starts_network=number == 0)
         panels = layout.zeros()
         layout.pack([(layer.weights, layer.bias)], panels)
         yield from array(f"weights{number}", panels)
         inputs, units = layer.weights.shape
         fields = {"inputs": inputs, "units": units, "activation": f"AUX_{layer.activation.upper()}"}
-        fields["weights"] = f"weights{number}.values"
+        fields |= {"weights": f"weights{number}.values", "by_unit": int(layout.by_unit[0])}
         kicks = [f"kick{number}_{place}" for place in range(len(layer.kicks))]
         for stem, kick in zip(kicks, layer.kicks, strict=True):
             yield from array(f"{stem}_u", _padded(kick.u))

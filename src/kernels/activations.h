@@ -69,6 +69,14 @@ static void clear_padding(aux_block block, aux_span rows, int units) {
       vstore(aux_row(block, row) + unit, vkeep(vlanes() < units - unit, vload(aux_row(block, row) + unit)));
 }
 
+/* Whether a tile may apply the activation as it stores the scores, which leaves only dropout to do. */
+static bool starts_with_plain_relu(const aux_forward *pass) {
+  bool plain = pass->layer->activation == AUX_RELU && !pass->raw && !pass->slope.data;
+  for (int place = 0; place < pass->layer->noise.count; place++)
+    plain &= pass->layer->noise.noises[place].kind == AUX_DROPOUT;
+  return plain;
+}
+
 /* Turns scores into activations in place, a few kilobytes at a time so that all passes run in the first cache. */
 static void activate(const aux_forward *pass, aux_span rows, aux_span units) {
   int step = 4 * aux_max(1, 1024 / (units.end - units.begin));

@@ -6,12 +6,13 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, aux_span unit
   enum { BLOCK = AUX_UNIT_BLOCK * AUX_PANEL };
   int count = inputs.end - inputs.begin, padded = (count + LANES - 1) & -LANES;
   bool streams = aux_streams_weights(pass->inputs, pass->units);
+  bool stores = pass->update->kind == AUX_STORE_GRADIENT, adds = stores && pass->update->beta1;
   const aux_block input = pass->input.dense, below = pass->input_delta;
   aux_block transposed = {scratch, AUX_UNIT_BLOCK}, passed = {scratch + 2 * BLOCK, AUX_UNIT_BLOCK};
 
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {
     panel_view panel = view_panel(pass, first);
-    aux_block gradient = {scratch + BLOCK, panel.width};
+    aux_block gradient = {stores ? state_row(&panel, inputs.begin) : scratch + BLOCK, panel.width};
     uintptr_t next_weights =
         (uintptr_t)weight_row(&panel, inputs.begin) + aux_panel_offset(pass->inputs, AUX_PANEL) * sizeof(float);
     if (below.data) {
@@ -39,14 +40,15 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, aux_span unit
                                            .a_step = input.stride,
                                            .b = pass->delta.data + first,
                                            .b_step = pass->delta.stride,
-                                           .start = zero_row,
+                                           .start = adds ? gradient.data : zero_row,
+                                           .start_row = adds ? gradient.stride : 0,
                                            .c = gradient,
                                            .next = streams ? state_row(&panel, inputs.begin) : NULL,
                                            .next_floats = (size_t)(count * panel.state_width)},
                            false);
     for (int i = inputs.begin; panel.missed && i < inputs.end; i++)
       if (panel.missed[i]) replay_missed_steps(pass->update, &panel, i);
-    update_rows(pass->update, &panel, inputs, gradient);
+    if (!stores) update_rows(pass->update, &panel, inputs, gradient);
   }
   for (int row = 0; below.data && row < pass->rows; row++)
     for (int unit = inputs.begin; unit < inputs.end; unit += LANES)
@@ -64,9 +66,9 @@ static void backward(const aux_backward *pass, aux_span inputs, aux_span units, 
   /* Only the sparse tile hides the update's trips to memory behind a few rows' arithmetic. */
   costs.dense_extra_rows = aux_streams_weights(pass->inputs, pass->units) ? 22 : 3;
   aux_block input = pass->input.dense;
-  bool thin = input.data && !pass->missed && (pass->variance_ratio || pass->units <= THIN_UNITS);
-  bool sparse = !input.data || (!thin && sparse_is_cheaper(pass->tiles, costs, input, (aux_span){0, pass->rows},
-                                                           pass->inputs, pass->units));
+  bool thin = input.data && !pass->missed && (pass->variance_ratio || pass->units <= AUX_THIN_UNITS);
+  float break_even = thin ? 0 : break_even_density(pass->tiles, costs, pass->rows, pass->units);
+  bool sparse = !input.data || (break_even > 0 && pass->density < break_even);
   int step = sparse ? aux_sweep_inputs(pass->rows) : AUX_UNIT_BLOCK;
   for (int first = inputs.begin; first < inputs.end; first += step) {
     aux_span some = {first, aux_min(first + step, inputs.end)};

@@ -36,6 +36,7 @@ INLINE void visit_panel(const bool PASS_BACK, const aux_backward *pass, panel_vi
     if (streams && visit + VISITS_AHEAD < sweep.n_visits) {
       int later = sweep.inputs.begin + sweep.visits[visit + VISITS_AHEAD];
       prefetch_to_write(weight_row(&panel, later), panel.width);
+      if (panel.average) prefetch_to_write(average_row(&panel, later), panel.width);
       later_state = (uintptr_t)state_row(&panel, later);
     }
     float *gradient = sweep.gradients + (sweep.slices > 1 ? i * AUX_PANEL : 0);
@@ -52,9 +53,6 @@ INLINE void visit_panel(const bool PASS_BACK, const aux_backward *pass, panel_vi
 static void scatter_delta(const aux_backward *pass, const sparse_sweep *sweep) {
   const aux_span inputs = sweep->inputs;
   const float *gain = pass->relu_gain, *dots = sweep->dots;
-  for (int row = 0; gain && row < pass->rows; row++)
-    for (int unit = inputs.begin; unit < inputs.end; unit += LANES)
-      vstore(aux_row(pass->input_delta, row) + unit, vsplat(0));
   for (int slice = 0; slice < sweep->slices; slice++) {
     const aux_lists by_unit = lists_of_slice(sweep, slice);
     const aux_block below = rows_from(pass->input_delta, slice * sweep->slice_rows);

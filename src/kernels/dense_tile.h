@@ -12,6 +12,7 @@ typedef struct {
   const float *start;
   ptrdiff_t start_row; /* 0 repeats one row, such as the bias */
   aux_block c;
+  bool rectify;      /* store max(0, sum) */
   const float *next; /* `next_floats` from here are wanted after this product */
   size_t next_floats;
 } dense_product;
@@ -40,6 +41,9 @@ INLINE void dense_tile(const int ROWS, const int VECTORS, const dense_product *p
     }
     UNROLL for (int r = 0; r < ROWS; r += 2) a[r / 2] += a_step;
   }
+  if (p->rectify)
+    UNROLL for (int r = 0; r < ROWS; r++)
+      UNROLL for (int v = 0; v < VECTORS; v++) sum[r][v] = vmax(vsplat(0), sum[r][v]);
   const aux_block c = p->c;
   UNROLL for (int r = 0; r < ROWS; r++)
     UNROLL for (int v = 0; v < VECTORS; v++) vstore(aux_row(c, row + r) + column + v * LANES, sum[r][v]);
@@ -73,8 +77,10 @@ static __attribute__((noinline)) void multiply_dense(const dense_product *p) {
  * is fetched a block ahead. */
 static void multiply_dense_blocked(dense_product p, bool streams) {
   enum { DEPTH_BLOCK = 128 };
+  const bool rectify = p.rectify;
   for (int left = p.depth; left > 0; left -= p.depth) {
     p.depth = left < DEPTH_BLOCK + DEPTH_BLOCK / 4 ? left : DEPTH_BLOCK;
+    p.rectify = rectify && p.depth == left;
     if (streams) p.next = p.b + p.depth * p.b_step, p.next_floats = (size_t)(p.depth * p.b_step);
     multiply_dense(&p);
     p.a += p.depth * p.a_step, p.b += p.depth * p.b_step;

@@ -56,9 +56,10 @@ static void forward(const aux_forward *pass, aux_span rows, aux_span units, floa
   if (count <= 0 || units.begin >= units.end) return;
   aux_block dense = pass->input.dense;
   aux_lists lists = pass->input.lists;
-  bool thin = dense.data && layer->units <= THIN_UNITS, streams = aux_streams_weights(inputs, layer->units);
-  bool sparse = !dense.data || (!thin && sparse_is_cheaper(pass->tiles, costs, dense, rows, inputs,
-                                                           units.end - units.begin));
+  bool thin = dense.data && layer->units <= AUX_THIN_UNITS;
+  float break_even = thin ? 0 : break_even_density(pass->tiles, costs, count, units.end - units.begin);
+  bool sparse = !dense.data || (break_even > 0 && probe_density(dense, rows, inputs) < break_even);
+  bool streams = aux_streams_weights(inputs, layer->units), rectify = !sparse && !thin && starts_with_plain_relu(pass);
   if (dense.data) dense.data = aux_row(dense, rows.begin);
   else lists.begin += rows.begin, lists.end += rows.begin;
   if (sparse && dense.data) {
@@ -77,7 +78,10 @@ static void forward(const aux_forward *pass, aux_span rows, aux_span units, floa
     else
       multiply_dense_blocked((dense_product){.rows = count, .depth = inputs, .width = width, .a = dense.data,
                                              .a_row = dense.stride, .a_step = 1, .b = panel, .b_step = width,
-                                             .start = panel + (size_t)inputs * (size_t)width, .c = scores}, streams);
-    if (!pass->raw) activate(pass, rows, (aux_span){first, aux_min(first + AUX_PANEL, units.end)});
+                                             .start = panel + (size_t)inputs * (size_t)width, .c = scores,
+                                             .rectify = rectify}, streams);
+    aux_span done = {first, aux_min(first + AUX_PANEL, units.end)};
+    if (rectify) apply_layer_noise(pass, true, rows, done);
+    else if (!pass->raw) activate(pass, rows, done);
   }
 }

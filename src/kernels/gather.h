@@ -71,14 +71,18 @@ INLINE bool is_plain_floats(const aux_matrix *matrix, const aux_transform *trans
   return !matrix->indptr && !transform && !matrix->doubles && matrix->column_stride == 1;
 }
 
-/* Copies n floats and pads them. Returns a mask that is set somewhere if any is not finite. */
+/* Returns bits that are set only where x is not finite. */
+INLINE ivec store_checked(float *to, vec x) {
+  vstore(to, x + 0.0f); /* masking by multiplication leaves -0, which the listing would not skip */
+  return (ivec)(x - x);
+}
+
+/* Copies n floats and pads them. Returns bits of which some are set if any is not finite. */
 INLINE ivec copy_checked(const float *from, int n, float *to) {
-  ivec broken = {0};
-  for (int j = 0; j < aux_padded(n); j += LANES) {
-    vec x = j + LANES <= n ? vload(from + j) : j < n ? vload_first(from + j, n - j) : vsplat(0);
-    broken |= ~(vabs(x) <= FLT_MAX);
-    vstore(to + j, x + 0.0f); /* masking by multiplication leaves -0, which the listing would not skip */
-  }
+  const int last = (n - 1) & -LANES;
+  ivec broken = store_checked(to + last, vload_first(from + last, n - last));
+  for (int j = 0; j < last; j += LANES) broken |= store_checked(to + j, vload(from + j));
+  for (int j = last + LANES; j % AUX_PAD; j += LANES) vstore(to + j, vsplat(0));
   return broken;
 }
 
@@ -96,13 +100,13 @@ INLINE void gather_row(const aux_matrix *matrix, const aux_transform *transform,
     for (int j = 0; j < n; j++) out[j] = (float)matrix_value(matrix, start + j * matrix->column_stride);
 }
 
-/* Shuffled rows are cache misses; the hardware takes over after a row's first lines. */
-INLINE void prefetch_row(const aux_matrix *matrix, int64_t row, int columns) {
-  if (matrix->indptr) return;
-  ptrdiff_t size = matrix->doubles ? 8 : 4;
-  uintptr_t start = (uintptr_t)matrix->data + (uintptr_t)(row * matrix->row_stride * size), line = start & -CACHE_LINE;
-  for (uintptr_t end = start + (uintptr_t)(aux_min(columns, 256) * size); line < end; line += CACHE_LINE)
-    prefetch_to_l2(line);
+/* Shuffled rows are cache misses. The hardware takes over after the first columns of a very long one. */
+enum { LINES_AHEAD = 96, FETCHED_COLUMNS = 1536 };
+
+INLINE void prefetch_row(const aux_matrix *matrix, int64_t row, uintptr_t bytes) {
+  uintptr_t start = (uintptr_t)matrix->data + (uintptr_t)(row * matrix->row_stride * (matrix->doubles ? 8 : 4));
+  for (uintptr_t at = 0; at + 1 < bytes; at += CACHE_LINE) prefetch_to_l2(start + at);
+  prefetch_to_l2(start + bytes - 1);
 }
 
 static bool gather_lists(const aux_model *model, const aux_matrix *matrix, aux_selection selection, aux_span rows,
@@ -122,23 +126,33 @@ static bool gather_lists(const aux_model *model, const aux_matrix *matrix, aux_s
   return finite;
 }
 
-/* Returns whether every input is finite. */
-static bool gather(const aux_model *model, const aux_matrix *matrix, aux_selection selection, aux_span rows,
-                   const aux_batch *batch) {
-  if (!batch->dense.data) return gather_lists(model, matrix, selection, rows, &batch->lists);
+/* ONE_VECTOR says that a row is plain floats and fits in a vector, which rids it of every inner loop. */
+INLINE bool gather_dense(const bool ONE_VECTOR, const aux_model *model, const aux_matrix *matrix,
+                         aux_selection selection, aux_span rows, aux_block dense) {
   const aux_matrix source = *matrix;
-  const aux_block dense = batch->dense;
-  const int n = model->layers[0].inputs;
-  const bool plain = is_plain_floats(matrix, model->transform);
+  const int n = ONE_VECTOR ? aux_max(1, aux_min(LANES, model->layers[0].inputs)) : model->layers[0].inputs;
+  const bool plain = ONE_VECTOR || is_plain_floats(matrix, model->transform);
+  const int bytes = aux_min(plain ? n : model->n_columns, FETCHED_COLUMNS) * (!plain && source.doubles ? 8 : 4);
+  const int ahead = 1 + LINES_AHEAD / (bytes / CACHE_LINE + 4);
+  const int fetch_until = selection.index && !source.indptr && source.column_stride == 1 ? rows.end : 0;
   ivec broken = {0};
-  const int ahead = model->n_columns > 256 ? 2 : 12;
-  for (int row = rows.begin, fetched = row + 1; row < rows.end; row++) {
-    for (; selection.index && fetched < aux_min(row + ahead, rows.end); fetched++)
-      prefetch_row(&source, aux_selected(selection, fetched), model->n_columns);
+  for (int row = rows.begin + 1; row < aux_min(rows.begin + ahead, fetch_until); row++)
+    prefetch_row(&source, aux_selected(selection, row), (uintptr_t)bytes);
+  for (int row = rows.begin; row < rows.end; row++) {
+    if (row + ahead < fetch_until) prefetch_row(&source, aux_selected(selection, row + ahead), (uintptr_t)bytes);
     int64_t at = aux_selected(selection, row);
     float *out = aux_row(dense, row);
     if (!plain) gather_row(matrix, model->transform, at, n, out);
     broken |= copy_checked(plain ? (const float *)source.data + at * source.row_stride : out, n, out);
   }
-  return vsum(vfloat(broken)) == 0;
+  return vsum(vfloat(broken != 0)) == 0;
+}
+
+/* Returns whether every input is finite. */
+static bool gather(const aux_model *model, const aux_matrix *matrix, aux_selection selection, aux_span rows,
+                   const aux_batch *batch) {
+  if (!batch->dense.data) return gather_lists(model, matrix, selection, rows, &batch->lists);
+  if (is_plain_floats(matrix, model->transform) && model->layers[0].inputs <= LANES)
+    return gather_dense(true, model, matrix, selection, rows, batch->dense);
+  return gather_dense(false, model, matrix, selection, rows, batch->dense);
 }

@@ -8,7 +8,7 @@ INLINE vec load_marked(aux_block values, aux_block slopes, int row, int unit) {
   return slopes.data ? mark_live(value, vload(aux_row(slopes, row) + unit)) : value;
 }
 
-/* The share of non-zeros in a few rows. Slopes are not looked at: other threads may be overwriting them. */
+/* The share of non-zeros in a few rows. */
 static float probe_density(aux_block values, aux_span rows, int units) {
   int probed = aux_min(4, rows.end - rows.begin);
   ivec count = {0};
@@ -21,14 +21,12 @@ static float probe_density(aux_block values, aux_span rows, int units) {
  * weights, as much as for `dense_extra_rows` more rows. */
 typedef struct { float listing, per_entry, per_entry_vector, dense_vector, dense_extra_rows; } tile_costs;
 
-static bool sparse_is_cheaper(aux_tiles tiles, tile_costs costs, aux_block values, aux_span rows,
-                              int inputs, int units) {
-  if (tiles != AUX_TILES_AUTO) return tiles == AUX_TILES_SPARSE;
-  float vectors = (float)aux_padded(units) / LANES,
-        few_rows = 1 + costs.dense_extra_rows / (float)(rows.end - rows.begin);
+/* The density below which the sparse tile is the cheaper. */
+static float break_even_density(aux_tiles tiles, tile_costs costs, int rows, int units) {
+  if (tiles != AUX_TILES_AUTO) return tiles == AUX_TILES_SPARSE ? 2 : 0;
+  float vectors = (float)aux_padded(units) / LANES, few_rows = 1 + costs.dense_extra_rows / (float)rows;
   float saving = costs.dense_vector * vectors * few_rows - costs.listing;
-  return saving > 0 &&
-         probe_density(values, rows, inputs) * (costs.per_entry + costs.per_entry_vector * vectors) < saving;
+  return saving / (costs.per_entry + costs.per_entry_vector * vectors);
 }
 
 /* Appends list `list` at `at` and returns its end. */

@@ -10,6 +10,7 @@
 #include "sparse_tile.h"
 #include "listing.h"
 #include "optimizers.h"
+#include "max_norm.h"
 #include "postponed.h"
 #include "thin.h"
 #include "forward.h"
@@ -32,10 +33,12 @@ const aux_kernels TABLE = {
     .output_variance = output_variance,
 #ifndef AUX_PREDICTION_ONLY
     .loss = loss_rows,
+    .density = probe_density,
     .backward = backward,
     .catch_up = catch_up,
     .update_bias = update_bias,
-    .finish_weights = finish_weights,
+    .apply_gradients = apply_gradients,
+    .limit_norms = limit_norms,
     .philox = philox,
 #endif
 };

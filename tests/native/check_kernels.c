@@ -121,21 +121,23 @@ static workspace *prepare(const problem *p, aux_tiles tiles) {
   aux_batch input = aux_input_batch(&p->model, &p->input, true, p->rows, NEW(float, aux_input_size(&p->model, &p->input, true, p->rows)));
   int widest = input.dense.data ? p->layers[0].inputs : 0;
   EACH(l, p->model.n_layers) {
-    int m = p->layers[l].inputs, n = p->layers[l].units, size = (m + 1) * aux_padded(n);
+    int m = p->layers[l].inputs, n = p->layers[l].units, size = stored_size(&p->layers[l]);
     bool last = l + 1 == p->model.n_layers;
-    float *weights = to_panels(p->weights[l], m, n);
+    float *weights = to_panels(p->weights[l], &p->layers[l]);
     aux_block output = {NEW(float, p->rows * aux_stride(n)), aux_stride(n)}, delta = {NEW(float, p->rows * aux_stride(n)), aux_stride(n)};
     w->layers[l] = p->layers[l], w->layers[l].weights = weights, w->average[l] = NEW(float, size);
     w->forward[l] = (aux_forward){.layer = &w->layers[l], .position = l + 1, .tiles = tiles, .input = input, .output = output,
                                   .slope = delta, .raw = last && p->loss.kind >= AUX_SOFTMAX_ENTROPY};
-    w->backward[l] = (aux_backward){.inputs = m, .units = n, .tiles = tiles, .weights = weights, .row_weight = p->row_weight,
+    w->backward[l] = (aux_backward){.inputs = m, .units = n, .by_unit = p->layers[l].by_unit, .tiles = tiles, .weights = weights, .row_weight = p->row_weight,
                                     .state = NEW(float, size * aux_state_slots(p->update.kind)), .input = input, .delta = delta,
                                     .missed = !l && p->postpones ? NEW(int32_t, (m + 1) * ((n + AUX_PANEL - 1) / AUX_PANEL)) : NULL,
                                     .variance_ratio = last && p->marginalize ? p->model.variance_ratio : NULL};
+    if (p->update.kind != AUX_STORE_GRADIENT && !p->max_norm) w->backward[l].average = w->average[l];
     if (l) w->backward[l].input_delta = w->backward[l - 1].delta;
     if (l && p->layers[l - 1].activation == AUX_RELU && p->infers_slopes) {
       w->backward[l].relu_gain = dropout_gain(&p->layers[l - 1], l == p->draw.mean_dropout_at);
       w->forward[l - 1].slope.data = NULL;
+      w->backward[l].input_delta = w->backward[l - 1].delta = input.dense;
     }
     input = (aux_batch){.dense = output}, widest = aux_max(widest, n);
   }
@@ -151,11 +153,29 @@ static void catch_up(workspace *w, const aux_kernels *k, int step, bool all) {
   EACH(part, pass->missed ? 4 : 0) k->catch_up(pass, half(pass->inputs, AUX_PAD, part / 2), half(pass->units, AUX_PANEL, part % 2), all);
 }
 
+static void run_backward(const aux_backward *pass, const aux_kernels *k, int cut, int l, float *scratch) {
+  EACH(side, 2) {
+    EACH(part, 2) k->backward(pass, half(pass->inputs, cut * AUX_PAD, part), half(pass->units, l ? 0 : cut * AUX_PANEL, side), scratch);
+    k->update_bias(pass, half(pass->units, cut * AUX_PANEL, side));
+  }
+}
+
+/* The gradient is added to a part that holds some values already, and another part holds their opposites. */
+static void store_then_apply(const aux_backward *pass, const aux_kernels *k, int cut, int l, int size, float *scratch) {
+  aux_block parts = {NEW(float, 2 * size), size};
+  EACH(i, size) parts.data[i] = -(parts.data[size + i] = pass->weights[i] / 256);
+  aux_backward storing = *pass;
+  storing.update = &(aux_update){.kind = AUX_STORE_GRADIENT, .beta1 = 1}, storing.state = parts.data, storing.average = NULL;
+  run_backward(&storing, k, cut, l, scratch);
+  int rows = aux_bias_row(pass->inputs, pass->units, pass->by_unit) + 1;
+  EACH(i, 4) k->apply_gradients(pass, half(rows, cut, i / 2), half(pass->units, cut * AUX_PANEL, i % 2), parts, 2);
+}
+
 /* Returns the loss. The last step is not cut into ranges. */
 static double train_step(const problem *p, workspace *w, const aux_kernels *k, int step) {
   int n = p->model.n_layers, rows = rows_at(p, step), cut = step + 1 < STEPS, hidden = p->layers[n - 1].inputs;
   aux_draw draw = draw_at(p, step, true, false);
-  double *row_loss = NEW(double, rows), *variance_loss = NEW(double, hidden), loss = 0;
+  double *row_loss = NEW(double, rows), *variance_loss = NEW(double, aux_padded(hidden)), loss = 0;
   EACH(part, 2) {
     aux_span some = half(rows, cut, part);
     expect("finite input", k->gather(&p->model, &p->input, p->selection, some, &w->forward[0].input));
@@ -172,17 +192,16 @@ static double train_step(const problem *p, workspace *w, const aux_kernels *k, i
     k->loss(&p->loss, p->selection, some, w->forward[n - 1].output, p->row_weight, w->forward[n - 1].slope, row_loss, w->loss_scratch);
   }
   for (int l = n - 1; l >= 0; l--) {
-    aux_backward *pass = &w->backward[l];
-    EACH(side, 2) {
-      EACH(part, 2)
-        k->backward(pass, half(pass->inputs, cut * AUX_PAD, part), half(pass->units, l ? 0 : cut * AUX_PANEL, side), w->backward_scratch);
-      k->update_bias(pass, half(pass->units, cut * AUX_PANEL, side));
-    }
-    EACH(side, p->update.kind == AUX_STORE_GRADIENT ? 0 : 2)
-      k->finish_weights(pass->weights, w->average[l], pass->inputs, pass->units, half(pass->units, cut * AUX_PANEL, side), p->max_norm, 0.5f);
+    aux_backward pass = w->backward[l];
+    if (pass.input.dense.data) pass.density = k->density(pass.input.dense, (aux_span){0, rows}, pass.inputs);
+    if (p->stores_first) store_then_apply(&pass, k, cut, l, stored_size(&p->layers[l]), w->backward_scratch);
+    else run_backward(&pass, k, cut, l, w->backward_scratch);
+    pass.average = w->average[l];
+    EACH(side, p->max_norm && p->update.kind != AUX_STORE_GRADIENT ? 2 : 0)
+      k->limit_norms(&pass, half(pass.units, cut * AUX_PANEL, side), p->max_norm);
   }
   EACH(row, rows) loss += row_loss[row];
-  EACH(i, hidden) loss += variance_loss[i] / rows;
+  EACH(i, hidden) loss += variance_loss[i];
   return loss;
 }
 
@@ -193,13 +212,13 @@ static void check_training(const problem *p, const answers *a, const aux_kernels
   catch_up(w, kernels, STEPS, true);
   expect_close("loss", losses, a->losses, STEPS, TOLERANCE);
   EACH(l, p->model.n_layers) {
-    int m = p->layers[l].inputs, n = p->layers[l].units, size = size_of(&p->layers[l]);
+    int size = size_of(&p->layers[l]);
     if (p->update.kind == AUX_STORE_GRADIENT) {
-      expect_close("gradient", from_panels(w->backward[l].state, m, n), a->result[l], size, TOLERANCE);
+      expect_close("gradient", from_panels(w->backward[l].state, &p->layers[l]), a->result[l], size, TOLERANCE);
       continue;
     }
-    expect_close("change", minus(from_panels(w->backward[l].weights, m, n), p->weights[l], size), a->result[l], size, 10 * TOLERANCE);
-    if (!p->postpones) expect_close("average", from_panels(w->average[l], m, n), a->average[l], size, TOLERANCE);
+    expect_close("change", minus(from_panels(w->backward[l].weights, &p->layers[l]), p->weights[l], size), a->result[l], size, 10 * TOLERANCE);
+    expect_close("average", from_panels(w->average[l], &p->layers[l]), a->average[l], size, TOLERANCE);
   }
 }
 

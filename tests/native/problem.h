@@ -15,7 +15,7 @@ typedef struct {
   float *row_weight;
   aux_draw draw;
   aux_update update;
-  bool marginalize, postpones, infers_slopes;
+  bool marginalize, postpones, stores_first, infers_slopes;
   float max_norm;
 } problem;
 
@@ -150,8 +150,9 @@ static problem *random_problem(int seed) {
   EACH(l, n) {
     p->weights[l] = NEW(double, (width[l] + 1) * width[l + 1]);
     EACH(i, (width[l] + 1) * width[l + 1]) p->weights[l][i] = (float)(uniform(-1, 1) / sqrt(width[l]));
-    p->layers[l] = (aux_layer){.inputs = width[l], .units = width[l + 1], .weights = to_panels(p->weights[l], width[l], width[l + 1]),
+    p->layers[l] = (aux_layer){.inputs = width[l], .units = width[l + 1], .by_unit = l && width[l + 1] <= AUX_THIN_UNITS && seed % 5,
                                .activation = l + 1 < n ? PICK(hidden) : output_of[p->loss.kind]};
+    p->layers[l].weights = to_panels(p->weights[l], &p->layers[l]);
     if (l + 1 < n) p->layers[l].noise = random_stack(width[l + 1]);
   }
   p->model = (aux_model){.n_layers = n, .layers = p->layers, .input_noise = random_stack(width[0])};
@@ -167,8 +168,10 @@ static problem *random_problem(int seed) {
                        .step = (uint64_t)seed << 31, .levels = per_unit((n + 1) * AUX_MAX_STACK, 0.5, 1)};
   /* A large epsilon keeps Adam from magnifying the rounding of gradients that are nearly zero. */
   p->update = (aux_update){.kind = (aux_optimizer)((seed / 6 + seed % 6 + 1) % 4), .rate = 0.01f, .keep = below(2) ? 1 : 0.99f,
-                           .beta1 = 0.9f, .beta2 = 0.99f, .epsilon = 0.01f, .nesterov = below(2)};
+                           .beta1 = 0.9f, .beta2 = 0.99f, .epsilon = 0.01f, .mix = 0.5f, .nesterov = below(2)};
   p->postpones = p->update.kind != AUX_STORE_GRADIENT && (seed == 2 || below(2)), p->infers_slopes = below(4);
+  if (p->update.kind == AUX_STORE_GRADIENT) p->update.beta1 = 0;
+  p->stores_first = p->update.kind != AUX_STORE_GRADIENT && !p->postpones && below(2);
   p->max_norm = p->postpones ? 0 : 0.6f * (float)below(2);
   return p;
 }

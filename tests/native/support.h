@@ -71,20 +71,25 @@ static double *from_block(aux_block block, int rows, int units) {
   return plain;
 }
 
-/* Where the weight from `input` (the bias, at `inputs`) to `unit` lies in a run of panels. */
-static size_t in_panels(int inputs, int units, int input, int unit) {
-  int first = unit / AUX_PANEL * AUX_PANEL;
+static int stored_size(const aux_layer *layer) {
+  return (aux_bias_row(layer->inputs, layer->units, layer->by_unit) + 1) * aux_padded(layer->units);
+}
+
+/* Where the weight from `input` (the bias, at `inputs`) to `unit` is stored. */
+static size_t in_panels(const aux_layer *layer, int input, int unit) {
+  int inputs = layer->inputs, units = layer->units, first = unit / AUX_PANEL * AUX_PANEL;
+  if (layer->by_unit) return (size_t)(input < inputs ? unit * aux_padded(inputs) + input : units * aux_padded(inputs) + unit);
   return aux_panel_offset(inputs, first) + (size_t)(input * aux_panel_width(units, first) + unit - first);
 }
 
-static double *from_panels(const float *panels, int inputs, int units) {
-  double *plain = NEW(double, (inputs + 1) * units);
-  EACH(i, inputs + 1) EACH(j, units) plain[i * units + j] = panels[in_panels(inputs, units, i, j)];
+static double *from_panels(const float *panels, const aux_layer *layer) {
+  double *plain = NEW(double, (layer->inputs + 1) * layer->units);
+  EACH(i, layer->inputs + 1) EACH(j, layer->units) plain[i * layer->units + j] = panels[in_panels(layer, i, j)];
   return plain;
 }
 
-static float *to_panels(const double *plain, int inputs, int units) {
-  float *panels = NEW(float, (inputs + 1) * aux_padded(units));
-  EACH(i, inputs + 1) EACH(j, units) panels[in_panels(inputs, units, i, j)] = (float)plain[i * units + j];
+static float *to_panels(const double *plain, const aux_layer *layer) {
+  float *panels = NEW(float, stored_size(layer));
+  EACH(i, layer->inputs + 1) EACH(j, layer->units) panels[in_panels(layer, i, j)] = (float)plain[i * layer->units + j];
   return panels;
 }

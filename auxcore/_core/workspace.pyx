@@ -1,0 +1,114 @@
+"""Owns the buffers that a training step works in."""
+
+import numpy as np
+
+from libc.stdint cimport int32_t
+
+from auxcore._core.engine cimport *
+from auxcore._core.matrix cimport address, aligned_zeros
+from auxcore._core.slices cimport plan_slices
+from auxcore._core.step cimport FORWARD_ROWS
+
+MAX_BATCH_CELLS = 2**30
+
+
+cdef class Workspace:
+    """The owner says in `job` what to train, and `allocate` fills in the rest."""
+
+    def __init__(self):
+        self.held = []
+
+    cdef void *own(self, size_t count, object dtype=np.float32) except NULL:
+        array = aligned_zeros(count, dtype)
+        self.held.append(array)
+        return address(array)
+
+    cdef int allocate(self, int batch_size, size_t weights, aux_optimizer optimizer, float *state,
+                      float *average) except -1:
+        cdef Job *job = &self.job
+        cdef const aux_model *model = job.model
+        cdef const aux_layer *layer
+        cdef int l, part, layers = model.n_layers, widest = 0
+        for l in range(layers):
+            widest = max(widest, model.layers[l].units)
+        cdef size_t longest = aux_input_size(model, &job.input, True, batch_size) // batch_size, offset
+        if batch_size * max(longest, <size_t>widest) > MAX_BATCH_CELLS:
+            raise ValueError(f"A batch of {batch_size} rows is too large for this network: rows times the widest layer "
+                             f"may be {MAX_BATCH_CELLS:,} at most. Lower batch_size.")
+        plan_slices(job, batch_size, weights)
+        job.stages = <Stage *>self.own(max(1, job.parts) * layers * sizeof(Stage), np.uint8)
+        for l in range(layers):
+            layer = &model.layers[l]
+            offset = layer.weights - model.layers[0].weights
+            job.stages[l].weights = <float *>layer.weights
+            job.stages[l].state = state + offset * aux_state_slots(optimizer)
+            job.stages[l].average = average + offset if average else NULL
+            if layer.activation == AUX_RELU and l < layers - 1:
+                job.stages[l].relu_gain = self.dropout_gain(layer, job.marginalize and l == layers - 2)
+        for part in range(max(1, job.parts)):
+            for l in range(layers):
+                job.stages[part * layers + l] = job.stages[l]
+            self.lay_out_activations(job.stages + part * layers)
+
+        # Max-norm and stored gradients touch every weight at every step, so then nothing can be postponed.
+        cdef int inputs = model.layers[0].inputs, units = model.layers[0].units
+        if job.parts:
+            job.gradients = aux_block(<float *>self.own(job.parts * weights), weights)
+        elif aux_streams_weights(inputs, units) and not job.max_norm and optimizer != AUX_STORE_GRADIENT:
+            job.stages[0].missed = <int32_t *>self.own(<size_t>(inputs + 1) * (units // AUX_PANEL + 1), np.int32)
+
+        job.variance_stride = aux_padded(model.layers[layers - 1].inputs) if job.marginalize else 0
+        job.variance_loss = <double *>self.own(max(1, job.parts) * job.variance_stride, np.float64)
+        job.row_loss, job.row_weight = <double *>self.own(batch_size, np.float64), <float *>self.own(batch_size)
+        if job.stages[0].input.dense.data:
+            widest = max(widest, inputs)
+        self.scratch_size = max(aux_forward_scratch(min(job.slice_rows, FORWARD_ROWS), widest),
+                                aux_backward_scratch(job.slice_rows))
+        return 0
+
+    cdef int lay_out_activations(self, Stage *stages) except -1:
+        """Each crew of threads has a set. Those that no crew uses are never touched, and so cost no memory."""
+        cdef const aux_model *model = self.job.model
+        cdef int l, rows = self.job.slice_rows
+        cdef size_t input_size = aux_input_size(model, &self.job.input, True, rows), floats = input_size
+        for l in range(model.n_layers):
+            floats += (1 if self.overwrites_output(l) else 2) * rows * aux_stride(model.layers[l].units)
+        cdef float *memory = <float *>self.own(floats)
+        cdef aux_batch below = aux_input_batch(model, &self.job.input, True, rows, memory)
+        memory += input_size
+        for l in range(model.n_layers):
+            stages[l].input, stages[l].output = below, aux_block(memory, aux_stride(model.layers[l].units))
+            stages[l].delta = below.dense = stages[l].output
+            if not self.overwrites_output(l):
+                stages[l].delta.data = aux_row(stages[l].output, rows)
+            memory = aux_row(stages[l].delta, rows)
+        return 0
+
+    cdef bint overwrites_output(self, int l) noexcept:
+        """A layer that stores no slope has its deltas take the place of its outputs."""
+        if l == self.job.model.n_layers - 1:
+            return self.job.loss.kind >= AUX_SOFTMAX_ENTROPY
+        return self.job.stages[l].relu_gain != NULL
+
+    cdef const float *dropout_gain(self, const aux_layer *layer, bint marginalized) except NULL:
+        """The factor that a layer's dropout puts on each unit that it keeps."""
+        cdef float *gain = <float *>self.own(aux_padded(layer.units))
+        cdef const float *factor
+        cdef int unit, place
+        for unit in range(layer.units):
+            gain[unit] = 1
+            for place in range(layer.noise.count):
+                factor = layer.noise.noises[place].mean_gain if marginalized else layer.noise.noises[place].weight
+                if layer.noise.noises[place].kind == AUX_DROPOUT and factor:
+                    gain[unit] *= factor[unit]
+        return gain
+
+    cdef double take_loss(self, int rows) noexcept:
+        """The summed loss of the batches since the last call, all of which had `rows` rows."""
+        cdef double total = 0
+        cdef int i
+        for i in range(rows):
+            total, self.job.row_loss[i] = total + self.job.row_loss[i], 0
+        for i in range(max(1, self.job.parts) * self.job.variance_stride):
+            total, self.job.variance_loss[i] = total + self.job.variance_loss[i], 0
+        return rows * total
