@@ -15,7 +15,8 @@ from setuptools.command.build_py import build_py
 from setuptools.errors import CompileError, LinkError
 
 # Neither math flag changes a result: they let loops with comparisons and square roots vectorise.
-FLAGS = ["-O3", "-g0", "-std=gnu11", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
+# Python's own flags have -fwrapv, with which the compiler cannot see that indices run on, and scatters them.
+FLAGS = ["-O3", "-g0", "-std=gnu11", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fno-wrapv"]
 CORE = Path("auxcore/_core")
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from auxcore._core.matrix import Matrix, Transform, as_rows
+from auxcore._core.matrix import Matrix, Transform, as_floats, as_rows
 from auxcore._core.model import Model
 from auxcore._core.targets import Targets
 from auxcore.columns import ColumnTransform
@@ -74,19 +74,23 @@ class Examples:
         if np.size(loss.parameter) not in (1, outputs):
             raise ValueError(f"The {loss.name} loss has {np.size(loss.parameter)} parameters for {outputs} outputs.")
         flat = isinstance(self.y, np.ndarray) and self.y.ndim == 1
-        y = self.y if isinstance(self.y, Matrix) else Matrix(self.y[:, None] if flat else self.y, "y")
-        if y.n_rows != self.X.n_rows:
-            raise ValueError(f"X has {self.X.n_rows} rows, but y has {y.n_rows}.")
         transform = None if self.target_transform is None else Transform(self.target_transform)
-        values: Matrix | NDArray[np.int32] = y
-        if flat and softmax:
-            values = _class_numbers(y.source[:, 0], outputs)
-        elif (width := y.n_columns if transform is None else transform.n_inputs) != outputs:
-            raise ValueError(f"y has {width} columns, but the network has {outputs} outputs.")
+        values: Matrix | NDArray[np.int32]
+        if isinstance(self.y, np.ndarray) and flat and softmax:
+            values = _class_numbers(self.y, outputs)
+            self._check_row_count(len(values))
         else:
-            y.check_cells(transform, self.rows, *loss.target_range, self.missing_targets)
+            values = self.y if isinstance(self.y, Matrix) else Matrix(self.y[:, None] if flat else self.y, "y")
+            self._check_row_count(values.n_rows)
+            if (width := values.n_columns if transform is None else transform.n_inputs) != outputs:
+                raise ValueError(f"y has {width} columns, but the network has {outputs} outputs.")
+            values.check_cells(transform, self.rows, *loss.target_range, self.missing_targets)
         targets = Targets(values, transform, outputs, LOSSES.index(loss.name), loss.parameter, loss.label_smoothing)
         return CheckedExamples(self.X, targets, self.sample_weight, self.row_numbers())
+
+    def _check_row_count(self, n_targets: int) -> None:
+        if n_targets != self.X.n_rows:
+            raise ValueError(f"X has {self.X.n_rows} rows, but y has {n_targets}.")
 
 
 def checked_weights(sample_weight: ArrayLike, n_rows: int) -> NDArray[np.float64]:
@@ -107,11 +111,13 @@ def as_examples(X: Any, y: Any, sample_weight: ArrayLike | None) -> Examples:
 
 
 def _class_numbers(y: NDArray[Any], classes: int) -> NDArray[np.int32]:
-    valid = (y >= 0) & (y < classes) & (y == np.floor(y))
+    is_whole = y.dtype.kind in "iu" and not np.ma.isMaskedArray(y)
+    y = y if is_whole else as_floats(y, "y")
+    valid = (y >= 0) & (y < classes) & (is_whole or y == np.floor(y))
     if not valid.all():
         row = int(np.argmin(valid))
         raise ValueError(f"y must hold class numbers from 0 to {classes - 1}, but row {row} has {y[row]:g}.")
-    return y.astype(np.int32)
+    return np.require(y, np.int32, ["C", "A"])
 
 
 class CheckedExamples(NamedTuple):

@@ -186,7 +186,10 @@ cdef class Transform:
 
     def __init__(self, columns):
         self.n_columns, self.n_inputs = columns.n_columns, columns.n_inputs
-        self.arrays = arrays = columns.arrays() | {"indicator": columns.indicator.astype(np.int32)}
+        self.arrays = arrays = {}
+        for name, values in (columns.arrays() | {"indicator": columns.indicator.astype(np.int32)}).items():
+            arrays[name] = aligned_zeros(len(values), values.dtype)
+            arrays[name][:] = values
         self.view.source = NULL if columns.is_columnwise else <int32_t *>address(arrays["source"])
         self.view.shift, self.view.scale = <double *>address(arrays["shift"]), <double *>address(arrays["scale"])
         self.view.low, self.view.high = <float *>address(arrays["low"]), <float *>address(arrays["high"])

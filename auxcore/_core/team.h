@@ -23,7 +23,7 @@ enum { HAS_OPENMP = 0 };
 
 /* Two cache lines, since CPUs fetch them in pairs. */
 typedef struct {
-  _Atomic uint64_t barriers_reached;
+  _Atomic uint64_t rounds;
   char padding[120];
 } team_slot;
 
@@ -35,25 +35,29 @@ static inline double seconds_on(clockid_t clock) {
 static inline double wall_seconds(void) { return seconds_on(CLOCK_MONOTONIC); }
 static inline double thread_seconds(void) { return seconds_on(CLOCK_THREAD_CPUTIME_ID); }
 
-static inline void team_wait(const aux_team *me) {
+static inline void pause_or_yield(int *spins) {
   enum { SPINS = 256 };
-  if (me->size == 1) return;
-  team_slot *slots = me->slots;
-  uint64_t reached = atomic_load_explicit(&slots[me->index].barriers_reached, memory_order_relaxed) + 1;
-  atomic_store_explicit(&slots[me->index].barriers_reached, reached, memory_order_release);
-  for (int other = 0, spins = 0; other < me->size; other++)
-    while (atomic_load_explicit(&slots[other].barriers_reached, memory_order_acquire) < reached) {
-      if (spins >= SPINS) {
-        sched_yield();
-        continue;
-      }
-      spins++;
+  if (*spins >= SPINS) {
+    sched_yield();
+    return;
+  }
+  ++*spins;
 #if defined(__x86_64__)
-      __builtin_ia32_pause();
+  __builtin_ia32_pause();
 #elif defined(__aarch64__)
-      __asm__ volatile("isb");
+  __asm__ volatile("isb");
 #endif
-    }
+}
+
+/* A dissemination barrier: in each round a thread hears from one other, and so from twice as many as before. */
+static inline void team_wait(const aux_team *me) {
+  team_slot *slots = me->slots;
+  for (int distance = 1, spins = 0; distance < me->size; distance *= 2) {
+    _Atomic uint64_t *own = &slots[me->index].rounds, *other = &slots[(me->index + distance) % me->size].rounds;
+    uint64_t round = atomic_load_explicit(own, memory_order_relaxed) + 1;
+    atomic_store_explicit(own, round, memory_order_release);
+    while (atomic_load_explicit(other, memory_order_acquire) < round) pause_or_yield(&spins);
+  }
 }
 
 /* The calling thread's place in the OpenMP team. `slots` starts as zeros. */

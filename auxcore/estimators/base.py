@@ -166,9 +166,7 @@ class NetworkEstimator(FittedNetwork):
         seed = self.network_.seed if continues else int(check_random_state(self.random_state).randint(2**31))
         rows, held_out = arguments.weighted_rows(n_rows, weight), None
         if arguments.check_flag("early_stopping", self.recipe_.early_stopping) and X_val is None and not partial:
-            strata = self._strata(y)
-            kept, held = self._split(len(rows), None if strata is None else strata[rows], seed)
-            rows, held_out = rows[kept], None if held is None else rows[held]
+            rows, held_out = self._held_out(rows, self._strata(y), seed)
         if continues:
             self._continue(partial)
         else:
@@ -206,11 +204,15 @@ class NetworkEstimator(FittedNetwork):
             raise ValueError(f"In the validation set: {error}") from error
         return examples
 
+    def _held_out(self, rows: Rows, strata: Any, seed: int) -> tuple[Rows, Rows | None]:
+        kept, held = self._split(len(rows), None if strata is None else strata[rows], seed)
+        return rows[kept], None if held is None else rows[held]
+
     def _split(self, n_rows: int, strata: Any, seed: int) -> tuple[Rows, Rows | None]:
         """A systematic sample of the shuffled rows, sorted by stratum. Every stratum keeps a row to train on."""
         fraction = number("validation_fraction", self.validation_fraction, below=1, above_low=True)
-        order = np.random.default_rng(seed).permutation(n_rows)
         held = np.diff(np.floor(fraction * np.arange(n_rows + 1) + 1e-9)) > 0
+        order = np.random.default_rng(seed).permutation(n_rows)
         if strata is not None:
             order = order[np.argsort(strata[order], kind="stable")]
             firsts = np.flatnonzero(np.r_[True, strata[order[1:]] != strata[order[:-1]]])

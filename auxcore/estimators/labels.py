@@ -15,21 +15,21 @@ from auxcore.tables.cells import to_label
 _MISSING = "y contains NaN or another missing label. Leave out the rows whose target is missing."
 
 
-def distinct(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+def distinct(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
     """The sorted labels, and each row's place among them."""
     if y.dtype.kind in "OT":
         cells = y.tolist()
         found = set(cells)
         if all(isinstance(label, str) for label in found):  # Hashing is many times quicker than sorting objects.
             places = {label: place for place, label in enumerate(sorted(found))}
-            return np.array(list(places), object), np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
+            return np.array(list(places), object), np.fromiter(map(places.__getitem__, cells), np.int32, len(cells))
         if any(to_label(label) is None for label in found if not isinstance(label, str)):
             raise ValueError(_MISSING)
         if not all(isinstance(label, Real | np.bool_) for label in found):
             types = sorted({type(label).__name__ for label in found})
             raise ValueError(f"Unknown label type: y must hold only text or only numbers, but it has {types}.")
         y = np.array(cells)
-    labels, places_of_rows = np.unique(y, return_inverse=True)
+    labels = np.unique(y)
     if (labels != labels).any():
         raise ValueError(_MISSING)
     if labels.dtype.kind == "f":
@@ -37,15 +37,15 @@ def distinct(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
             raise ValueError("y contains infinity.")
         if (labels != np.floor(labels)).any():
             raise ValueError("Unknown label type: continuous. Classes must be discrete; try AuxMLPRegressor.")
-    return labels, places_of_rows
+    return labels, np.searchsorted(labels, y).astype(np.int32)  # a third of the memory of return_inverse
 
 
-def class_numbers(labels: NDArray[Any], classes: NDArray[Any], advice: str) -> NDArray[np.intp]:
+def class_numbers(labels: NDArray[Any], classes: NDArray[Any], advice: str) -> NDArray[np.int32]:
     """Each label's place among the classes."""
     places = {label: place for place, label in enumerate(classes.tolist())}
     if unknown := [label for label in labels.tolist() if label not in places]:
         raise ValueError(f"y has labels that are not among the model's classes: {unknown[:5]}. {advice}")
-    return np.array([places[label] for label in labels.tolist()], np.intp)
+    return np.array([places[label] for label in labels.tolist()], np.int32)
 
 
 def indicators(y: Any) -> Any:
@@ -60,7 +60,7 @@ def indicators(y: Any) -> Any:
     return y.astype(np.float32, copy=False)
 
 
-def class_weights(class_weight: Any, classes: NDArray[Any], y: NDArray[np.intp], weight: Any) -> NDArray[np.float64]:
+def class_weights(class_weight: Any, classes: NDArray[Any], y: NDArray[np.int32], weight: Any) -> NDArray[np.float64]:
     """A weight for each class. "balanced" gives every class present the same total, counting the rows' own weights."""
     if isinstance(class_weight, str) and class_weight == "balanced":
         totals = np.bincount(y, weight, len(classes))

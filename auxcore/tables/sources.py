@@ -18,10 +18,12 @@ NUMERIC_KINDS = "fiub"
 
 def row_indices(n_rows: int, rows: ArrayLike | None) -> NDArray[np.intp]:
     """The positions that indices or a mask select; all for None."""
-    every_row = np.arange(n_rows)
     if rows is None:
-        return every_row
-    return every_row[np.asarray(rows)] if np.size(rows) else every_row[:0]
+        return np.arange(n_rows)
+    rows = np.asarray(rows)
+    if not rows.size:
+        return np.arange(0)
+    return rows if rows.dtype == np.intp and 0 <= rows.min() <= rows.max() < n_rows else np.arange(n_rows)[rows]
 
 
 def _is_instance(value: object, module: str, *classes: str) -> bool:

@@ -63,11 +63,12 @@ class TargetScaler:
         values = _as_columns(y)
         if not standardize:
             return cls(np.zeros(values.shape[1]), np.ones(values.shape[1]))
-        weights = np.ones(len(values)) if sample_weight is None else np.asarray(sample_weight, np.float64)
+        weights = np.asarray(np.broadcast_to(1.0, len(values)) if sample_weight is None else sample_weight, np.float64)
         if weights.shape != (len(values),) or not np.isfinite(weights).all() or (weights < 0).any():
             raise ValueError(f"sample_weight must be {len(values)} finite numbers, none negative.")
         training = row_indices(len(values), rows)
-        training = training[weights[training] > 0]
+        if not weights.all():
+            training = training[weights[training] > 0]
         if not len(training):
             raise ValueError("There are no training rows, or every sample_weight is zero.")
         values, weights = values[training], weights[training] / weights[training].max()

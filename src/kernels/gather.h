@@ -9,7 +9,7 @@ INLINE int64_t csr_integer(const aux_matrix *matrix, const void *array, int64_t 
 }
 
 /* Infinities stay infinite, so that the caller finds them. */
-INLINE float transformed(const aux_transform *transform, int j, double x) {
+INLINE float transformed(const aux_transform *transform, ptrdiff_t j, double x) {
   double shift = transform->shift[j];
   float y = (float)((x - shift) * transform->scale[j]);
   float low = transform->low[j], high = transform->high[j], fill = transform->fill[j], matches = x == shift;
@@ -50,20 +50,37 @@ static void expand_csr_row(const aux_matrix *matrix, const aux_transform *transf
   }
 }
 
-/* Two plain loops over a short buffer, which compilers vectorise. */
-static void transform_row(const aux_matrix *matrix, const aux_transform *transform, ptrdiff_t start, int n,
+/* Loops of a fixed length, which compilers vectorise with no tail. The last one overlaps the one before it. */
+INLINE void transform_run(const bool DOUBLES, const aux_transform *transform, const void *values, ptrdiff_t first,
+                          ptrdiff_t count, float *restrict out) {
+  const aux_transform fields = *transform;
+  const aux_matrix run = {.data = values, .doubles = DOUBLES};
+  for (ptrdiff_t j = 0; count < LANES && j < count; j++)
+    out[first + j] = transformed(&fields, first + j, matrix_value(&run, j));
+  for (ptrdiff_t done = 0; count >= LANES && done < count; done += LANES) {
+    ptrdiff_t at = done + LANES > count ? count - LANES : done;
+    _Pragma("GCC unroll 1") for (ptrdiff_t j = 0; j < LANES; j++)
+      out[first + at + j] = transformed(&fields, first + at + j, matrix_value(&run, at + j));
+  }
+}
+
+/* Cells that do not lie side by side are first copied to where they do. */
+static void transform_row(const aux_matrix *shared, const aux_transform *transform, ptrdiff_t start, ptrdiff_t n,
                           float *restrict out) {
   enum { PIECE = 256 };
-  const aux_transform fields = *transform;
-  for (int first = 0; first < n; first += PIECE) {
+  const aux_matrix matrix = *shared;
+  const int32_t *source = transform->source;
+  if (!source && matrix.column_stride == 1) {
+    if (matrix.doubles) transform_run(true, transform, (const double *)matrix.data + start, 0, n, out);
+    else transform_run(false, transform, (const float *)matrix.data + start, 0, n, out);
+    return;
+  }
+  for (ptrdiff_t first = 0; first < n; first += PIECE) {
     double x[PIECE];
-    int count = aux_min(PIECE, n - first);
-    if (fields.source)
-      for (int j = 0; j < count; j++)
-        x[j] = matrix_value(matrix, start + fields.source[first + j] * matrix->column_stride);
-    else
-      for (int j = 0; j < count; j++) x[j] = matrix_value(matrix, start + (first + j) * matrix->column_stride);
-    for (int j = 0; j < count; j++) out[first + j] = transformed(&fields, first + j, x[j]);
+    ptrdiff_t count = n - first < PIECE ? n - first : PIECE;
+    _Pragma("GCC unroll 4") for (ptrdiff_t j = 0; j < count; j++)
+      x[j] = matrix_value(&matrix, start + (source ? source[first + j] : first + j) * matrix.column_stride);
+    transform_run(true, transform, x, first, count, out);
   }
 }
 
