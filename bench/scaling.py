@@ -80,13 +80,13 @@ def fit_and_predict(rows: int) -> tuple[float, float, int]:
 
 
 def report_rows() -> None:
-    results = []
-    for rows in (500_000, 5_000_000):
+    def measure(rows: int) -> tuple[float, ...]:
         with ProcessPoolExecutor(1, SPAWN) as pool:
-            fit, predict, memory = pool.submit(fit_and_predict, rows).result()
-        print(f"{rows:,} rows of 32 columns: fit {fit:.2f} s, predict {predict:.3f} s, {memory / 1e6:.0f} MB more")
-        results.append((fit, predict, memory, rows))
-    small, large = np.array(results)
+            return (*pool.submit(fit_and_predict, rows).result(), rows)
+
+    small, large = np.median([[measure(500_000), measure(5_000_000)] for _ in range(5)], axis=0)
+    for fit, predict, memory, rows in (small, large):
+        print(f"{rows:,.0f} rows of 32 columns: fit {fit:.2f} s, predict {predict:.3f} s, {memory / 1e6:.0f} MB more")
     per_row = (large[2] - small[2]) / (large[3] - small[3])
     print(f"fit {large[0] / small[0]:.1f}x, predict {large[1] / small[1]:.1f}x, {per_row:.0f} bytes for each added row")
 

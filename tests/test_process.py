@@ -5,6 +5,8 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
@@ -42,10 +44,19 @@ def run_python(code, **environment):
 @pytest.fixture
 def interrupt_after():
     """Ctrl-C after so many seconds of CPU time, which a busy machine does not stretch."""
-    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
-    yield lambda seconds: signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-    signal.signal(signal.SIGVTALRM, before)
+    finished = threading.Event()
+
+    # The kernel's own CPU timers count ticks, and threads that keep yielding can miss them all.
+    def watch(deadline):
+        while not finished.wait(0.005):
+            if time.process_time() > deadline:
+                return signal.raise_signal(signal.SIGUSR1)
+
+    with ThreadPoolExecutor(1) as pool:
+        before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+        yield lambda seconds: pool.submit(watch, time.process_time() + seconds)
+        finished.set()
+    signal.signal(signal.SIGUSR1, before)
 
 
 def slow_network():

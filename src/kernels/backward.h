@@ -60,9 +60,9 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, aux_span unit
  * The two tiles sum the input gradient in different orders, so the choice looks at the whole layer, not the range. */
 static void backward(const aux_backward *pass, aux_span inputs, aux_span units, float *scratch) {
   if (inputs.begin >= inputs.end || units.begin >= units.end) return;
-  tile_costs costs = {.listing = 1.2f, .per_entry = 5, .per_entry_vector = 2.2f, .dense_vector = 1};
+  tile_costs costs = {.listing = 1.2f, .per_entry = 3, .per_entry_vector = 2.2f, .dense_vector = 1};
   if (pass->input_delta.data)
-    costs = (tile_costs){.listing = 1.5f, .per_entry = 12, .per_entry_vector = 3.2f, .dense_vector = 2};
+    costs = (tile_costs){.listing = 1.5f, .per_entry = 8, .per_entry_vector = 2.9f, .dense_vector = 2};
   /* Only the sparse tile hides the update's trips to memory behind a few rows' arithmetic. */
   costs.dense_extra_rows = aux_streams_weights(pass->inputs, pass->units) ? 22 : 3;
   aux_block input = pass->input.dense;

@@ -49,7 +49,7 @@ static void sparse_scores(const blocked_lists *in, const float *panel, int input
 
 /* `units` starts at a panel. */
 static void forward(const aux_forward *pass, aux_span rows, aux_span units, float *scratch) {
-  static const tile_costs costs = {.listing = 0.6f, .per_entry = 5, .per_entry_vector = 1.8f, .dense_vector = 1,
+  static const tile_costs costs = {.listing = 0.6f, .per_entry = 3, .per_entry_vector = 1.8f, .dense_vector = 1,
                                    .dense_extra_rows = 1.5f};
   const aux_layer *layer = pass->layer;
   int count = rows.end - rows.begin, inputs = layer->inputs;

@@ -122,12 +122,20 @@ static void update_bias(const aux_backward *pass, aux_span units) {
 /* Adds up `count` stored gradients in order, and updates some rows of some panels, the biases' among them. */
 static void apply_gradients(const aux_backward *pass, aux_span rows, aux_span units, aux_block gradients, int count) {
   const aux_update update = *pass->update;
+  enum { ROWS_AHEAD = 6 };
   const int biases = bias_row(pass);
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {
     const panel_view panel = view_panel(pass, first);
     for (int row = rows.begin; row < rows.end; row++) {
       float sum[AUX_PANEL];
-      sum_columns(gradients, count, (int)(weight_row(&panel, row) - pass->weights), panel.width, sum);
+      int at = (int)(weight_row(&panel, row) - pass->weights);
+      if (row + ROWS_AHEAD < rows.end) { /* other cores hold these lines */
+        prefetch_to_write(weight_row(&panel, row + ROWS_AHEAD), panel.width);
+        for (int part = 0; part < count; part++)
+          for (int j = 0; j < panel.width; j += AUX_PAD)
+            prefetch_to_l2((uintptr_t)(aux_row(gradients, part) + at + ROWS_AHEAD * panel.width + j));
+      }
+      sum_columns(gradients, count, at, panel.width, sum);
       update_row(&update, &panel, row, sum, row < biases ? update.keep : 1, 0);
     }
   }
