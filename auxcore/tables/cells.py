@@ -18,7 +18,8 @@ _EPOCH = np.datetime64(0, "s")
 # NumPy cannot divide these units by a second, but it can convert them. A month or a year gets its mean length.
 _DIVISIBLE_UNIT = {"Y": "s", "M": "s", "as": "fs"}
 # These mean "missing" among numbers and dates only: as a category, "NA" may be Namibia.
-_MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "?", "-", "."})
+_SPELLED_OUT = ("na", "n/a", "n.a.", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "nil", "missing")
+MISSING_WORDS = frozenset({*_SPELLED_OUT, "", "?", "-", "--", ".", "\u2013", "\u2014"})
 _TRUTH_WORDS = {"true": 1.0, "false": 0.0}
 _DECIMAL = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|infinity)")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -56,7 +57,7 @@ def to_number(cell: object) -> float | None:
         except OverflowError:  # A huge integer, refused later like any infinity.
             return math.inf
     text = (to_label(cell) or "").strip().lower()
-    if text in _MISSING_WORDS:
+    if text in MISSING_WORDS:
         return math.nan
     return float(text) if _DECIMAL.fullmatch(text) else _TRUTH_WORDS.get(text)
 
@@ -67,7 +68,7 @@ def to_time(cell: object) -> float | None:
         return float(to_seconds(cell))
     cell = getattr(cell, "start_time", cell)  # of a pandas Period
     text = (cell.isoformat() if isinstance(cell, date) else to_label(cell) or "").strip()
-    if text.lower() in _MISSING_WORDS:
+    if text.lower() in MISSING_WORDS:
         return math.nan
     if not _ISO_DATE.match(text):
         return None

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from auxcore._checks import whole_number
+from auxcore._core.matrix import check_compressed
 from auxcore.columns import ColumnTransform
 from auxcore.tables.cells import Matcher
 from auxcore.tables.inputs import Options, dense_inputs, sparse_inputs
@@ -40,13 +41,8 @@ def _at_most(rows: NDArray[np.intp], size: int) -> NDArray[np.intp]:
 
 
 def _sparse_sample(X: Any, rows: NDArray[np.intp]) -> Any:
-    # SciPy trusts these arrays, and fitting comes before the engine's own check.
-    n_entries = min(len(X.indices), len(X.data))
-    if len(X.indptr) != X.shape[0] + 1 or X.indptr[0] < 0 or X.indptr[-1] > n_entries or (np.diff(X.indptr) < 0).any():
-        raise ValueError("X is not a valid CSR matrix: its indptr does not match its entries.")
+    check_compressed(X, "X")  # SciPy trusts its arrays
     sample = X[_sample_rows(rows, X.nnz / X.shape[0])].astype(np.float64, copy=False)
-    if ((sample.indices < 0) | (sample.indices >= X.shape[1])).any():
-        raise ValueError("X is not a valid CSR matrix: it has column indices out of range.")
     sample.sum_duplicates()
     return sample
 

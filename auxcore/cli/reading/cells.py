@@ -9,26 +9,15 @@ from collections.abc import Collection
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from auxcore.tables.cells import MISSING_WORDS
+
 # Among categories "None" and "-" are usually values, and "Na" is sodium. Among numbers and dates they cannot be.
 _MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N", "?"]
-_WORDS = [
-    "na",
-    "n/a",
-    "n.a.",
-    "nan",
-    "-nan",
-    "nat",
-    "null",
-    "none",
-    "nil",
-    "missing",
-    "-",
-    "--",
-    ".",
-    "\u2013",
-    "\u2014",
+_MISSING_VALUE = [
+    *_MISSING,
+    "NaT",
+    *(case(word) for word in MISSING_WORDS for case in (str.lower, str.upper, str.title)),
 ]
-_MISSING_VALUE = _MISSING + [case(word) for word in _WORDS for case in (str.lower, str.upper, str.title)] + ["NaT"]
 _PLAIN = {0xA0: " "} | {ord(char) + 0xFEE0: char for char in string.ascii_letters + string.digits}
 
 
