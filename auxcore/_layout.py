@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from auxcore._core.matrix import aligned_zeros
-from auxcore._core.runtime import PAD, PANEL, THIN_UNITS
+from auxcore._core.runtime import PAD, PANEL, THIN_UNITS, bias_row
 
 Weights = list[tuple[NDArray[np.float32], NDArray[np.float32]]]
 
@@ -31,8 +31,7 @@ class Layout:
         self.by_unit = [units <= THIN_UNITS for _, units in self.shapes]
         self.by_unit[0] &= not starts_network  # sparse input is read by rows of weights
         self._heights = [
-            1 + (units * _padded(inputs) // PAD if by_unit else inputs)
-            for (inputs, units), by_unit in zip(self.shapes, self.by_unit, strict=True)
+            bias_row(*shape, by_unit) + 1 for shape, by_unit in zip(self.shapes, self.by_unit, strict=True)
         ]
         self.size = sum(height * _padded(units) for height, (_, units) in zip(self._heights, self.shapes, strict=True))
 

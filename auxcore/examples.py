@@ -15,7 +15,7 @@ from auxcore.losses import LOSSES, Loss
 
 
 class Examples:
-    """Inputs, targets and weights. Floating-point arrays and canonical CSR matrices are not copied.
+    """Inputs, targets and weights. Floating-point arrays, int32 class numbers and canonical CSR are not copied.
 
     Parameters
     ----------

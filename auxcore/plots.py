@@ -57,6 +57,7 @@ def plot_sweep(
     ``axes`` names one or two of ``result.space.names``, by default the first two. One gives a scatter plot.
     """
     names = result.space.names
+    axes = [axes] if isinstance(axes, str) else axes
     shown = [one_of("An axis", name, names) for name in (names[:2] if axes is None else axes)]
     if len(shown) not in (1, 2):
         raise ValueError(f"axes must name one or two of {names}.")

@@ -13,7 +13,7 @@ enum {
   AUX_CACHED_WEIGHTS = 1 << 17, /* a layer with no more than this stays in cache */
   AUX_THIN_UNITS = 4,     /* a layer with no more than this takes the thin tile */
   AUX_MAX_DEPTH_BLOCKS = 64,
-  AUX_SLICE_ROWS = 128,
+  AUX_BAND_ROWS = 128,
   AUX_SWEEP_CELLS = 1 << 19 /* units x rows that the sparse backward pass lists at once */
 };
 
@@ -76,13 +76,13 @@ typedef struct {
 } aux_forward;
 
 /* One step's constants. Adam's bias corrections are folded into rate and epsilon.
- * AUX_STORE_GRADIENT leaves the weights alone and puts the gradient in the state, or with beta1 = 1 adds it. */
+ * AUX_STORE_GRADIENT leaves the weights alone and puts the gradient in the state, or with `adds` adds it there. */
 typedef struct {
   aux_optimizer kind;
   float rate, keep; /* keep = 1 - decoupled decay */
   float beta1, beta2, epsilon;
   float mix; /* how far the averaged weights move toward the weights */
-  bool nesterov;
+  bool nesterov, adds;
 } aux_update;
 
 typedef struct {
@@ -120,6 +120,7 @@ typedef struct {
   bool (*gather)(const aux_model *, const aux_matrix *, aux_selection, aux_span rows, const aux_batch *);
   void (*corrupt_input)(const aux_noise_stack *, int units, const aux_draw *, aux_span rows, const aux_batch *);
   void (*forward)(const aux_forward *, aux_span rows, aux_span units, float *scratch);
+  void (*partial_scores)(const aux_forward *, int rows, aux_span inputs, aux_block by_unit);
   void (*activate)(const aux_forward *, aux_span rows, aux_span units);
   void (*softmax)(aux_block, int rows, int units);
   void (*output_variance)(const aux_layer *, const float *ratio, aux_block input, int rows, aux_block variance);
@@ -211,7 +212,7 @@ static inline size_t aux_backward_scratch(int rows) {
   size_t sweep = (size_t)aux_sweep_inputs(1), padded = (size_t)aux_padded(rows);
   size_t cells = AUX_SWEEP_CELLS + AUX_PAD * sweep + AUX_PAD * padded;
   cells = cells < sweep * padded ? cells : sweep * padded;
-  size_t lists = cells / AUX_SLICE_ROWS / AUX_PAD * AUX_PAD + sweep + 2 * AUX_PAD;
+  size_t lists = cells / AUX_BAND_ROWS / AUX_PAD * AUX_PAD + sweep + 2 * AUX_PAD;
   return 3 * (cells + AUX_PAD) + 2 * lists + sweep * (2 + AUX_PANEL) + padded * AUX_UNIT_BLOCK;
 }
 

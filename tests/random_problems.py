@@ -36,14 +36,12 @@ def random_stack(random, units):
     return [makers[i]() for i in random.choice(5, random.integers(0, 4), p=[0.35, 0.2, 0.15, 0.15, 0.15])]
 
 
-def random_problem(seed, rows=None):
-    """With `rows`, the network is small beside them."""
+def random_problem(seed, given_widths=None, rows=None):
     random = np.random.default_rng(seed)
     widths = random.choice(WIDTHS, random.integers(2, 6)).tolist()
     if seed % 8 == 0:  # past the sizes at which weights are swept in parts and prefetched
         widths[:2] = [1100, 260] if seed % 16 else [140, 1100]
-    if rows:
-        widths = [min(width, 130) for width in [widths[0], 50, *widths[1:][-1 - seed % 2 :]]]
+    widths = given_widths or widths
     output, loss = OUTPUTS[seed % len(OUTPUTS)]
     activations = random.choice(["relu", "relu", "identity", "sigmoid", "tanh", "silu"], len(widths))
     hidden = [Layer(n, str(a), random_stack(random, n)) for n, a in zip(widths[1:-1], activations, strict=False)]

@@ -95,16 +95,27 @@ def test_any_number_of_threads_gives_the_same_bits(seed):
     check_threads_agree(random_problem(seed), seed)
 
 
+def check_split(split, p, seed, batch_size):
+    trainer = make_trainer(p, seed, batch_size)
+    assert trainer._runner(trainer._checked(Examples(p.given_X, p.y))).split == split
+    check_optimizer_steps(p, seed, batch_size)
+    check_threads_agree(p, seed, batch_size)
+
+
 # One slice to a part or several, and last batches with fewer rows than the parts need.
 @pytest.mark.parametrize(("batch_size", "rows"), [(500, 501), (700, 765), (1100, 1200), (2100, 2300)])
 @pytest.mark.parametrize("seed", range(400, 409))
-def test_a_batch_that_is_cut_into_parts_trains_like_a_whole_one(seed, batch_size, rows):
+def test_a_tall_batch_trains_by_slices_as_it_would_whole(seed, batch_size, rows):
     seed += 9 * batch_size
-    p = random_problem(seed, rows)
-    trainer = make_trainer(p, seed, batch_size)
-    assert trainer._runner(trainer._checked(Examples(p.given_X, p.y))).parts >= 2
-    check_optimizer_steps(p, seed, batch_size)
-    check_threads_agree(p, seed, batch_size)
+    widths = [[3, 50, 17], [65, 50, 1], [17, 50, 129, 2], [130, 50, 3, 130]][seed % 4]
+    check_split("slices", random_problem(seed, widths, rows), seed, batch_size)
+
+
+@pytest.mark.parametrize("seed", range(500, 527))
+def test_one_wide_layer_trains_by_panels_as_it_would_whole(seed):
+    widths = [[1, 8, 29][seed // 9 % 3], [200, 256, 520, 1100][seed % 4], [1, 2, 4, 1, 3][seed % 5]]
+    batch_size = [256, 1, 33, 128, 7][seed // 2 % 5]
+    check_split("panels", random_problem(seed, widths, 2 * batch_size + 3), seed, batch_size)
 
 
 @pytest.mark.parametrize("seed", range(300, 316))
@@ -126,6 +137,14 @@ def test_a_unit_at_zero_still_passes_its_gradient_back(instruction_set):
     with runtime.override(tiles="sparse"):
         bias_gradient = net.loss_and_gradient(X, y)[1][0][1]
     assert_close(bias_gradient, -2 * weights[1][0].sum(axis=1))
+
+
+@pytest.mark.parametrize("tiles", TILES)
+def test_an_overflow_that_a_relu_silences_does_not_leak_through_the_padding(instruction_set, tiles):
+    weights = [(np.full((1, 16), 1e30), np.zeros(16)), (-np.ones((16, 20)), np.zeros(20)), (np.ones((20, 1)), [1])]
+    net = Network(1, [Layer(16), Layer(20), Layer(1, "identity")], weights=weights)
+    with runtime.override(tiles=tiles):
+        assert net.predict([[1e30]]) == 1
 
 
 def test_missing_targets_are_left_out(instruction_set):

@@ -49,6 +49,11 @@ def test_awkward_sweeps_are_drawn(points, errors, over, best, tmp_path):
     assert marks(plot_sweep(result_of(points, errors, over), tmp_path / "a.svg"))["lowest validation error"] == [best]
 
 
+def test_one_axis_may_be_named_without_a_list():
+    result = result_of([(0.1, 0.7), (0.2, 0.9)], [0.5, 0.25])
+    assert marks(plot_sweep(result, axes="dropout_2"))["lowest validation error"] == [[0.9, 25]]
+
+
 def test_an_unknown_format_writes_nothing(tmp_path):
     with pytest.raises(ValueError, match="picture format"):
         plot_sweep(result_of([(0.1,)], [0.5]), tmp_path / "plot.txt")

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import warnings
 from dataclasses import replace
 
 import dask
@@ -63,6 +64,13 @@ def test_a_trial_that_the_cluster_gives_up_on_is_an_error_and_not_a_hang(n_worke
         pytest.raises(OSError, match="Run the sweep again"),
     ):
         sweep(die, scheduler=workers.scheduler_address)
+
+
+def test_a_cluster_without_workers_brings_a_warning():
+    with cluster(0) as empty, warnings.catch_warnings():
+        warnings.filterwarnings("error", "The cluster")
+        with pytest.raises(UserWarning, match="no workers yet"):
+            sweep(scheduler=empty.scheduler_address)
 
 
 def test_a_malformed_address_is_refused():

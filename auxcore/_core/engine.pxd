@@ -92,7 +92,7 @@ cdef extern from "engine.h" nogil:
     ctypedef struct aux_update:
         aux_optimizer kind
         float rate, keep, beta1, beta2, epsilon, mix
-        bint nesterov
+        bint nesterov, adds
     ctypedef struct aux_backward:
         int inputs, units, rows
         bint by_unit
@@ -122,6 +122,7 @@ cdef extern from "engine.h" nogil:
         bint gather(const aux_model *, const aux_matrix *, aux_selection, aux_span, const aux_batch *) noexcept nogil
         void corrupt_input(const aux_noise_stack *, int, const aux_draw *, aux_span, const aux_batch *) noexcept nogil
         void forward(const aux_forward *, aux_span, aux_span, float *) noexcept nogil
+        void partial_scores(const aux_forward *, int, aux_span, aux_block) noexcept nogil
         void activate(const aux_forward *, aux_span, aux_span) noexcept nogil
         void loss(const aux_loss *, aux_selection, aux_span, aux_block, const float *, aux_block, double *, float *) noexcept nogil
         float density(aux_block, aux_span, int) noexcept nogil

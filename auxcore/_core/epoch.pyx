@@ -6,20 +6,24 @@ from cpython.exc cimport PyErr_CheckSignals
 from cython.parallel cimport parallel, threadid
 from libc.math cimport pow, sqrt
 from libc.stdint cimport int64_t, uint64_t
-from libc.string cimport memset
 
 from auxcore._core cimport runtime
 from auxcore._core.engine cimport *
 from auxcore._core.matrix cimport Matrix, address, aligned_zeros
 from auxcore._core.model cimport Model
 from auxcore._core.pace cimport Pace
-from auxcore._core.slices cimport train_step_in_slices
-from auxcore._core.step cimport Job, Step, catch_up, limit_norms, train_step
+from auxcore._core.panels cimport train_step_by_panels
+from auxcore._core.slices cimport train_step_by_slices
+from auxcore._core.step cimport BY_PANELS, BY_SLICES, Job, Step, catch_up, limit_norms, train_step
 from auxcore._core.targets cimport Targets
 from auxcore._core.team cimport join_team, team_slot, team_wait, thread_seconds, wall_seconds
 from auxcore._core.workspace cimport Workspace
 
+cdef extern from * nogil:
+    void __builtin_prefetch(const void *address)
+
 cdef double WORTH_A_THREAD = 4e5  # multiplications in a forward pass
+cdef double WORTH_A_THREAD_BY_PANELS = 5e4
 cdef double MOST_POSTPONED = 1e9  # updates of one weight; Ctrl-C waits while a run replays them
 cdef double WORTH_A_LOOK_AT_THE_CLOCK = 1e6
 
@@ -34,8 +38,7 @@ cdef class EpochRunner:
     cdef Pace pace
     cdef double weight_decay, average_decay, work
     cdef int batch_size
-    cdef int scratch_threads
-    cdef object held, scratch, slots
+    cdef object held
     cdef public uint64_t steps_taken
 
     # The epoch under way.
@@ -65,9 +68,9 @@ cdef class EpochRunner:
                                 <float *>address(average))
 
     @property
-    def parts(self):
-        """Into how many a batch is cut, each with a gradient of its own; 0 if it stays whole."""
-        return self.job.parts
+    def split(self):
+        """How threads share a step."""
+        return ("whole", "slices", "panels")[<int>self.job.split]
 
     def run(self, const int64_t[::1] order, const double[::1] rates, const float[:, ::1] levels, n_threads):
         """Takes a step for each batch of `order` and returns the mean loss.
@@ -93,6 +96,8 @@ cdef class EpochRunner:
     cdef double run_until(self, int64_t end, int rows, object n_threads) except? -1:
         """Runs batches of `rows` rows and returns the sum of their rows' losses."""
         cdef double worthwhile = max(self.job.parts, self.work / WORTH_A_THREAD)
+        if self.job.split == BY_PANELS:
+            worthwhile = min(self.job.parts, self.work / WORTH_A_THREAD_BY_PANELS)
         while self.next_batch < end:
             self.pace.allow(runtime.threads_for(worthwhile, n_threads), runtime.threads_are_forced())
             self.run_team(end, self.pace.threads, self.pace.seconds)
@@ -101,11 +106,10 @@ cdef class EpochRunner:
 
     cdef int run_team(self, int64_t end, int threads, double seconds) except -1:
         """Runs batches up to `end`, or for about `seconds`."""
-        if threads > self.scratch_threads:
-            self.scratch, self.scratch_threads = aligned_zeros(threads * self.workspace.scratch_size), threads
-            self.slots = aligned_zeros(2 * threads * sizeof(team_slot), np.uint8)
-        cdef team_slot *slots = <team_slot *>memset(address(self.slots), 0, 2 * threads * sizeof(team_slot))
-        cdef float *scratch = <float *>address(self.scratch)
+        self.workspace.make_room_for(threads)
+        slot_memory = aligned_zeros(2 * threads * sizeof(team_slot), np.uint8)  # the team's, then the crews'
+        cdef team_slot *slots = <team_slot *>address(slot_memory)
+        cdef float *scratch = <float *>address(self.workspace.scratch)
         cdef double[::1] worked = np.full(threads, np.inf)
         cdef double start = wall_seconds()
         cdef const aux_layer *first = self.job.model.layers
@@ -133,8 +137,12 @@ cdef class EpochRunner:
             step.rows = step.batch_rows = min(self.batch_size, self.n_rows - step.selection.first)
             step.draw.step = self.steps_taken + (batch - self.next_batch)
             step.draw.levels, step.update = self.levels + batch * self.levels_stride, self.updates + batch
-            if self.job.parts:
-                train_step_in_slices(self.job, &step, &me, scratch)
+            if me.size > 1:
+                self.prefetch_step(batch + 1)
+            if self.job.split == BY_SLICES:
+                train_step_by_slices(self.job, &step, &me, scratch)
+            elif self.job.split == BY_PANELS:
+                train_step_by_panels(self.job, &step, &me, scratch)
             else:
                 train_step(self.job, &step, &me, scratch)
             if self.job.max_norm:
@@ -149,6 +157,13 @@ cdef class EpochRunner:
             catch_up(self.job, &step, &me, True)
         runtime.restore_denormals(mode)
         return thread_seconds() - cpu_start
+
+    cdef inline void prefetch_step(self, int64_t batch) noexcept nogil:
+        """One thread wrote the epoch's order and constants, so the others find them in a distant cache."""
+        cdef int64_t first = batch * self.batch_size, line
+        __builtin_prefetch(self.updates + batch)
+        for line in range(min(self.batch_size, self.n_rows - first, 256) // 8):
+            __builtin_prefetch(self.order + first + 8 * line)
 
     cdef aux_update update_for(self, double count, double rate) noexcept:
         cdef aux_update update = self.update

@@ -138,6 +138,10 @@ cdef bint threads_are_forced() noexcept:
     return forced_threads is not None
 
 
+def bias_row(int inputs, int units, bint by_unit):
+    return aux_bias_row(inputs, units, by_unit)
+
+
 def philox(counter, uint64_t key):
     """One Philox4x32-10 block, from the code that the kernels use."""
     cdef uint32_t[4] words = counter

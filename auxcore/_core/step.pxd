@@ -2,6 +2,10 @@ from libc.stdint cimport int32_t, int64_t
 
 from auxcore._core.engine cimport *
 
+# How threads share a step. Each way has a module of its own.
+cdef enum Split:
+    WHOLE, BY_SLICES, BY_PANELS
+
 # One layer's buffers.
 cdef struct Stage:
     float *weights
@@ -20,15 +24,17 @@ cdef struct Job:
     aux_matrix input
     aux_loss loss
     const float *sample_weight
+    Split split
+    int parts, slice_rows
     Stage *stages  # a set for each part
-    int parts, slice_rows  # see slices.pyx; no parts means whole batches
-    aux_block gradients  # a row for each part, laid out like the parameters
+    aux_block sums  # a row for each part: its gradient by slices, or its share of the scores by panels
     bint marginalize
     float max_norm
+    # These have a run for each part.
     float *row_weight
     double *row_loss
-    double *variance_loss  # a run of variance_stride for each part
-    int variance_stride
+    double *variance_loss
+    ptrdiff_t row_stride, variance_stride
 
 # What changes from step to step. Each thread has its own copy.
 cdef struct Step:
@@ -40,6 +46,11 @@ cdef struct Step:
 cdef enum:
     FORWARD_ROWS = 256
 
+cdef Job job_of_part(const Job *job, int part, int stage_set) noexcept nogil
+cdef void read_batch(const Job *job, const Step *step, aux_span rows) noexcept nogil
+cdef aux_forward layer_to_run(const Job *job, const Step *step, int l) noexcept nogil
+cdef void apply_loss(const Job *job, const Step *step, aux_span rows, float *scratch) noexcept nogil
+cdef aux_backward layer_to_run_back(const Job *job, const Step *step, int l) noexcept nogil
 cdef aux_backward layer_to_update(const Job *job, const Step *step, int l) noexcept nogil
 cdef void catch_up(const Job *job, const Step *step, const aux_team *me, bint everything) noexcept nogil
 cdef void train_step(const Job *job, const Step *step, const aux_team *me, float *scratch) noexcept nogil

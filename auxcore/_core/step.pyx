@@ -1,49 +1,66 @@
-"""One training step, run by every thread of a team.
+"""The passes of a training step, as a whole team runs them. slices.pyx and panels.pyx share them out in other ways.
 
 Each value has one writer and each sum a fixed order, so any number of threads gives the same bits. Small layers are
 split by rows, which carries a thread from the input to the loss without waiting. Large ones are split by panels of
 weights, so that each weight is read once. The backward pass is split by the rows of the weights.
 """
 
-from auxcore._core.team cimport panel_parts, team_wait
+from libc.string cimport memset
+
+from auxcore._core.team cimport panel_ways, team_wait
 
 cdef enum:
     SMALL_LAYER = 1 << 16  # weights that every thread may as well read
 
 
-cdef inline int forward_parts(const aux_layer *layer, int rows, int threads) noexcept nogil:
+cdef inline int forward_ways(const aux_layer *layer, int rows, int threads) noexcept nogil:
     """By rows, the weights pass between threads; by panels, the outputs do."""
-    if <size_t>layer.inputs * layer.units <= SMALL_LAYER or layer.inputs * threads <= rows:
+    if <size_t>layer.inputs * layer.units <= SMALL_LAYER or layer.inputs <= rows // threads:
         return 1
-    return panel_parts(layer.units, rows, threads)
+    return panel_ways(layer.units, rows, threads)
+
+
+cdef Job job_of_part(const Job *job, int part, int stage_set) noexcept nogil:
+    cdef Job own = job[0]
+    own.stages += stage_set * job.model.n_layers
+    own.row_weight += part * job.row_stride
+    own.row_loss += part * job.row_stride
+    own.variance_loss += part * job.variance_stride
+    return own
 
 
 cdef aux_backward layer_to_update(const Job *job, const Step *step, int l) noexcept nogil:
     cdef const Stage *stage = &job.stages[l]
     cdef aux_backward layer
+    memset(&layer, 0, sizeof(layer))
     layer.inputs, layer.units = job.model.layers[l].inputs, job.model.layers[l].units
     layer.by_unit = job.model.layers[l].by_unit
     layer.rows, layer.tiles, layer.update = step.rows, job.tiles, step.update
     layer.weights, layer.state, layer.missed = stage.weights, stage.state, stage.missed
-    layer.average = NULL if job.max_norm else stage.average
+    layer.average = NULL if job.max_norm else stage.average  # it follows the limited weights, in limit_norms
     return layer
 
 
-cdef inline aux_backward backward_share(const Job *job, const Step *step, int l, const aux_team *me, aux_span *inputs,
-                                        aux_span *units) noexcept nogil:
+cdef aux_backward layer_to_run_back(const Job *job, const Step *step, int l) noexcept nogil:
     cdef const Stage *stage = &job.stages[l]
     cdef aux_backward layer = layer_to_update(job, step, l)
-    if job.parts:
-        layer.state, layer.average = job.gradients.data + (stage.weights - job.stages[0].weights), NULL
+    if job.split == BY_SLICES:  # the gradient is only stored, in place of the state
+        layer.state, layer.average = job.sums.data + (stage.weights - job.stages[0].weights), NULL
     layer.input, layer.delta = stage.input, stage.delta
     layer.input_delta = job.stages[l - 1].delta if l else aux_block(NULL, 0)
     layer.relu_gain = job.stages[l - 1].relu_gain if l else NULL
     layer.row_weight, layer.variance_loss = job.row_weight, job.variance_loss
     layer.variance_ratio = job.model.variance_ratio if job.marginalize and l == job.model.n_layers - 1 else NULL
+    return layer
+
+
+cdef inline aux_backward backward_share(const Job *job, const Step *step, int l, const aux_team *me, aux_span *inputs,
+                                        aux_span *units) noexcept nogil:
+    cdef aux_backward layer = layer_to_run_back(job, step, l)
     # An input's gradient sums over all panels, so only the first layer can be split by panels too.
-    cdef int parts = 1 if l else panel_parts(layer.units, step.rows, me.size)
-    inputs[0] = aux_share(layer.inputs, AUX_PAD, me.index // parts, me.size // parts)
-    units[0] = aux_share(layer.units, AUX_PANEL, me.index % parts, parts)
+    cdef int ways = 1 if l else panel_ways(layer.units, step.rows, me.size)
+    inputs[0] = aux_share(layer.inputs, AUX_PAD, me.index // ways, me.size // ways)
+    units[0] = aux_share(layer.units, AUX_PANEL, me.index % ways, ways)
     return layer
 
 
@@ -54,44 +71,58 @@ cdef void catch_up(const Job *job, const Step *step, const aux_team *me, bint ev
     job.kernels.catch_up(&layer, inputs, units, everything)
 
 
+cdef void read_batch(const Job *job, const Step *step, aux_span rows) noexcept nogil:
+    cdef const aux_model *model = job.model
+    job.kernels.gather(model, &job.input, step.selection, rows, &job.stages[0].input)
+    job.kernels.corrupt_input(&model.input_noise, model.layers[0].inputs, &step.draw, rows, &job.stages[0].input)
+
+
+cdef aux_forward layer_to_run(const Job *job, const Step *step, int l) noexcept nogil:
+    cdef aux_forward layer
+    layer.layer, layer.position, layer.tiles, layer.draw = &job.model.layers[l], l + 1, job.tiles, &step.draw
+    layer.input, layer.output, layer.slope = job.stages[l].input, job.stages[l].output, job.stages[l].delta
+    if job.stages[l].relu_gain:
+        layer.slope.data = NULL
+    layer.raw = l == job.model.n_layers - 1 and job.loss.kind >= AUX_SOFTMAX_ENTROPY
+    return layer
+
+
+cdef void apply_loss(const Job *job, const Step *step, aux_span rows, float *scratch) noexcept nogil:
+    cdef const Stage *last = &job.stages[job.model.n_layers - 1]
+    cdef int row
+    for row in range(rows.begin, rows.end):
+        job.row_weight[row] = <float>1 / step.batch_rows
+        if job.sample_weight:
+            job.row_weight[row] *= job.sample_weight[aux_selected(step.selection, row)]
+    job.kernels.loss(&job.loss, step.selection, rows, last.output, job.row_weight, last.delta, job.row_loss, scratch)
+
+
 cdef void forward_pass(const Job *job, const Step *step, const aux_team *me, float *scratch) noexcept nogil:
     cdef aux_span own_rows = aux_share(step.rows, 1, me.index, me.size), rows, units, some
-    cdef const aux_model *model = job.model
     cdef aux_forward layer
-    cdef int l, row, parts, parts_before = 1
+    cdef int l, ways, ways_before = 1
 
-    job.kernels.gather(model, &job.input, step.selection, own_rows, &job.stages[0].input)
-    job.kernels.corrupt_input(&model.input_noise, model.layers[0].inputs, &step.draw, own_rows, &job.stages[0].input)
+    read_batch(job, step, own_rows)
     if job.stages[0].missed:
         team_wait(me)
         catch_up(job, step, me, False)
-        parts_before = me.size
+        ways_before = me.size
 
-    for l in range(model.n_layers):
-        layer.layer, layer.position, layer.tiles, layer.draw = &model.layers[l], l + 1, job.tiles, &step.draw
-        layer.input, layer.output, layer.slope = job.stages[l].input, job.stages[l].output, job.stages[l].delta
-        if job.stages[l].relu_gain:
-            layer.slope.data = NULL
-        layer.raw = l == model.n_layers - 1 and job.loss.kind >= AUX_SOFTMAX_ENTROPY
-        parts = forward_parts(layer.layer, step.rows, me.size)
-        if parts > 1 or parts_before > 1:
+    for l in range(job.model.n_layers):
+        layer = layer_to_run(job, step, l)
+        ways = forward_ways(layer.layer, step.rows, me.size)
+        if ways > 1 or ways_before > 1:
             team_wait(me)
-        parts_before = parts
-        units = aux_share(layer.layer.units, AUX_PANEL, me.index % parts, parts)
-        rows = aux_share(step.rows, 1, me.index // parts, me.size // parts)
+        ways_before = ways
+        units = aux_share(layer.layer.units, AUX_PANEL, me.index % ways, ways)
+        rows = aux_share(step.rows, 1, me.index // ways, me.size // ways)
         some.end = rows.begin
         while some.end < rows.end:
             some = aux_span(some.end, min(rows.end, some.end + FORWARD_ROWS))
             job.kernels.forward(&layer, some, units, scratch)
-    if parts_before > 1:
+    if ways_before > 1:
         team_wait(me)
-
-    for row in range(own_rows.begin, own_rows.end):
-        job.row_weight[row] = <float>1 / step.batch_rows
-        if job.sample_weight:
-            job.row_weight[row] *= job.sample_weight[aux_selected(step.selection, row)]
-    job.kernels.loss(&job.loss, step.selection, own_rows, layer.output, job.row_weight, layer.slope, job.row_loss,
-                     scratch)
+    apply_loss(job, step, own_rows, scratch)
 
 
 cdef void backward_pass(const Job *job, const Step *step, const aux_team *me, float *scratch) noexcept nogil:

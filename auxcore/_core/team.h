@@ -75,7 +75,7 @@ static inline aux_team join_crew(const aux_team *me, int crews, int *crew) {
 
 /* The largest divisor of `threads` that shares a layer's panels evenly enough; the other factor splits the other axis,
  * and that sends weights between cores. The fewer the rows, the more imbalance is worth avoiding that. */
-static inline int panel_parts(int units, int rows, int threads) {
+static inline int panel_ways(int units, int rows, int threads) {
   double tolerance = 1.1 + 24.0 / aux_max(rows, 48);
   for (int parts = threads; parts > 1; parts--) {
     if (threads % parts) continue;

@@ -5,11 +5,14 @@ from auxcore._core.step cimport Job, Stage
 cdef class Workspace:
     cdef Job job
     cdef size_t scratch_size
+    cdef int threads
+    cdef object scratch
     cdef list held
 
     cdef void *own(self, size_t count, object dtype=*) except NULL
     cdef int allocate(self, int batch_size, size_t weights, aux_optimizer optimizer, float *state,
                       float *average) except -1
+    cdef int make_room_for(self, int threads) except -1
     cdef int lay_out_activations(self, Stage *stages) except -1
     cdef bint overwrites_output(self, int l) noexcept
     cdef const float *dropout_gain(self, const aux_layer *layer, bint marginalized) except NULL

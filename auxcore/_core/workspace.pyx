@@ -6,14 +6,19 @@ from libc.stdint cimport int32_t
 
 from auxcore._core.engine cimport *
 from auxcore._core.matrix cimport address, aligned_zeros
+from auxcore._core.panels cimport plan_panels
 from auxcore._core.slices cimport plan_slices
-from auxcore._core.step cimport FORWARD_ROWS
+from auxcore._core.step cimport BY_PANELS, BY_SLICES, FORWARD_ROWS, WHOLE
 
 MAX_BATCH_CELLS = 2**30
 
+# Hardware prefetchers run past the end of a buffer, and would take the next core's cache lines from it. These gaps, in
+# elements, follow what is read in a run and what is read by strides.
+cdef size_t SHORT_GAP = 1 << 10, LONG_GAP = 1 << 16
+
 
 cdef class Workspace:
-    """The owner says in `job` what to train, and `allocate` fills in the rest."""
+    """The owner says in `job` what to train, and `allocate` and `make_room_for` fill in the rest."""
 
     def __init__(self):
         self.held = []
@@ -28,15 +33,18 @@ cdef class Workspace:
         cdef Job *job = &self.job
         cdef const aux_model *model = job.model
         cdef const aux_layer *layer
-        cdef int l, part, layers = model.n_layers, widest = 0
+        cdef int l, layers = model.n_layers, widest = 0
         for l in range(layers):
             widest = max(widest, model.layers[l].units)
         cdef size_t longest = aux_input_size(model, &job.input, True, batch_size) // batch_size, offset
         if batch_size * max(longest, <size_t>widest) > MAX_BATCH_CELLS:
             raise ValueError(f"A batch of {batch_size} rows is too large for this network: rows times the widest layer "
                              f"may be {MAX_BATCH_CELLS:,} at most. Lower batch_size.")
-        plan_slices(job, batch_size, weights)
-        job.stages = <Stage *>self.own(max(1, job.parts) * layers * sizeof(Stage), np.uint8)
+        job.split, job.parts, job.slice_rows = WHOLE, 1, batch_size
+        plan_panels(job, batch_size)
+        if job.split == WHOLE:
+            plan_slices(job, batch_size, weights)
+        job.stages = <Stage *>self.own(job.parts * layers * sizeof(Stage), np.uint8)
         for l in range(layers):
             layer = &model.layers[l]
             offset = layer.weights - model.layers[0].weights
@@ -45,35 +53,45 @@ cdef class Workspace:
             job.stages[l].average = average + offset if average else NULL
             if layer.activation == AUX_RELU and l < layers - 1:
                 job.stages[l].relu_gain = self.dropout_gain(layer, job.marginalize and l == layers - 2)
-        for part in range(max(1, job.parts)):
-            for l in range(layers):
-                job.stages[part * layers + l] = job.stages[l]
-            self.lay_out_activations(job.stages + part * layers)
 
-        # Max-norm and stored gradients touch every weight at every step, so then nothing can be postponed.
         cdef int inputs = model.layers[0].inputs, units = model.layers[0].units
-        if job.parts:
-            job.gradients = aux_block(<float *>self.own(job.parts * weights), weights)
+        if job.split != WHOLE:
+            job.sums.stride = weights if job.split == BY_SLICES else model.layers[1].units * aux_padded(batch_size)
+            job.sums.stride += 4 * SHORT_GAP
+            job.sums.data = <float *>self.own(job.parts * job.sums.stride)
+        # Max-norm and stored gradients touch every weight at every step, so then nothing can be postponed.
         elif aux_streams_weights(inputs, units) and not job.max_norm and optimizer != AUX_STORE_GRADIENT:
             job.stages[0].missed = <int32_t *>self.own(<size_t>(inputs + 1) * (units // AUX_PANEL + 1), np.int32)
 
-        job.variance_stride = aux_padded(model.layers[layers - 1].inputs) if job.marginalize else 0
-        job.variance_loss = <double *>self.own(max(1, job.parts) * job.variance_stride, np.float64)
-        job.row_loss, job.row_weight = <double *>self.own(batch_size, np.float64), <float *>self.own(batch_size)
-        if job.stages[0].input.dense.data:
+        job.variance_stride = aux_padded(model.layers[layers - 1].inputs) + SHORT_GAP if job.marginalize else 0
+        job.variance_loss = <double *>self.own(job.parts * job.variance_stride, np.float64)
+        job.row_stride = aux_padded(job.slice_rows) + SHORT_GAP
+        job.row_loss = <double *>self.own(job.parts * job.row_stride, np.float64)
+        job.row_weight = <float *>self.own(job.parts * job.row_stride)
+        if not aux_input_stays_sparse(model, &job.input, True):
             widest = max(widest, inputs)
         self.scratch_size = max(aux_forward_scratch(min(job.slice_rows, FORWARD_ROWS), widest),
                                 aux_backward_scratch(job.slice_rows))
         return 0
 
+    cdef int make_room_for(self, int threads) except -1:
+        """Each thread has its own scratch, and each crew of threads its own activations."""
+        cdef int l, crew, layers = self.job.model.n_layers
+        for crew in range(self.threads, min(threads, self.job.parts)):
+            for l in range(layers):
+                self.job.stages[crew * layers + l] = self.job.stages[l]
+            self.lay_out_activations(self.job.stages + crew * layers)
+        if threads > self.threads:
+            self.scratch, self.threads = aligned_zeros(threads * self.scratch_size), threads
+        return 0
+
     cdef int lay_out_activations(self, Stage *stages) except -1:
-        """Each crew of threads has a set. Those that no crew uses are never touched, and so cost no memory."""
         cdef const aux_model *model = self.job.model
         cdef int l, rows = self.job.slice_rows
         cdef size_t input_size = aux_input_size(model, &self.job.input, True, rows), floats = input_size
         for l in range(model.n_layers):
             floats += (1 if self.overwrites_output(l) else 2) * rows * aux_stride(model.layers[l].units)
-        cdef float *memory = <float *>self.own(floats)
+        cdef float *memory = <float *>self.own(floats + LONG_GAP * (self.job.parts > 1))
         cdef aux_batch below = aux_input_batch(model, &self.job.input, True, rows, memory)
         memory += input_size
         for l in range(model.n_layers):
@@ -106,9 +124,10 @@ cdef class Workspace:
     cdef double take_loss(self, int rows) noexcept:
         """The summed loss of the batches since the last call, all of which had `rows` rows."""
         cdef double total = 0
-        cdef int i
-        for i in range(rows):
+        cdef ptrdiff_t i
+        # By panels, every thread takes the same loss.
+        for i in range(self.job.row_stride * (1 if self.job.split == BY_PANELS else self.job.parts)):
             total, self.job.row_loss[i] = total + self.job.row_loss[i], 0
-        for i in range(max(1, self.job.parts) * self.job.variance_stride):
+        for i in range(self.job.parts * self.job.variance_stride):
             total, self.job.variance_loss[i] = total + self.job.variance_loss[i], 0
         return rows * total

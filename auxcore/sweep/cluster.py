@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager
@@ -37,6 +38,8 @@ def workers(address: str, shared: object) -> Iterator[int]:
     except (ValueError, TypeError) as error:
         raise ValueError(f"The scheduler's address must be like tcp://HOST:PORT, not {address!r}.") from error
     with Client(address, set_as_default=False) as client:
+        if not client.nthreads():
+            warnings.warn(f"The cluster at {address} has no workers yet. The sweep waits for one.", stacklevel=2)
         backend = _Backend(client=client, scatter=[shared])
         try:
             with joblib.parallel_config(backend, n_jobs=-1):

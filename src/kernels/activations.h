@@ -69,12 +69,19 @@ static void clear_padding(aux_block block, aux_span rows, int units) {
       vstore(aux_row(block, row) + unit, vkeep(vlanes() < units - unit, vload(aux_row(block, row) + unit)));
 }
 
-/* Whether a tile may apply the activation as it stores the scores, which leaves only dropout to do. */
+/* Whether a tile may apply the activation as it stores the scores, which leaves only finish_activation to do. */
 static bool starts_with_plain_relu(const aux_forward *pass) {
   bool plain = pass->layer->activation == AUX_RELU && !pass->raw && !pass->slope.data;
   for (int place = 0; place < pass->layer->noise.count; place++)
     plain &= pass->layer->noise.noises[place].kind == AUX_DROPOUT;
   return plain;
+}
+
+static void finish_activation(const aux_forward *pass, aux_span rows, aux_span units) {
+  apply_layer_noise(pass, true, rows, units);
+  if (units.end < pass->layer->units) return;
+  clear_padding(pass->output, rows, pass->layer->units);
+  if (pass->slope.data) clear_padding(pass->slope, rows, pass->layer->units);
 }
 
 /* Turns scores into activations in place, a few kilobytes at a time so that all passes run in the first cache. */
@@ -84,9 +91,6 @@ static void activate(const aux_forward *pass, aux_span rows, aux_span units) {
     aux_span some = {row, aux_min(row + step, rows.end)};
     apply_layer_noise(pass, false, some, units);
     apply_activation(pass, some, units);
-    apply_layer_noise(pass, true, some, units);
-    if (units.end < pass->layer->units) continue;
-    clear_padding(pass->output, some, pass->layer->units);
-    if (pass->slope.data) clear_padding(pass->slope, some, pass->layer->units);
+    finish_activation(pass, some, units);
   }
 }

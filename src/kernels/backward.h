@@ -1,12 +1,12 @@
 /* One layer backward. A single visit to the weights gives the input gradient and the weight gradient and applies the
- * optimizer, so the weight gradient is never stored. */
+ * optimizer, so the weight gradient is stored only where that is the optimizer's job. */
 
 /* At most AUX_UNIT_BLOCK inputs. */
 static void sweep_dense(const aux_backward *pass, aux_span inputs, aux_span units, float *scratch) {
   enum { BLOCK = AUX_UNIT_BLOCK * AUX_PANEL };
   int count = inputs.end - inputs.begin, padded = (count + LANES - 1) & -LANES;
   bool streams = aux_streams_weights(pass->inputs, pass->units);
-  bool stores = pass->update->kind == AUX_STORE_GRADIENT, adds = stores && pass->update->beta1;
+  bool stores = pass->update->kind == AUX_STORE_GRADIENT, adds = stores && pass->update->adds;
   const aux_block input = pass->input.dense, below = pass->input_delta;
   aux_block transposed = {scratch, AUX_UNIT_BLOCK}, passed = {scratch + 2 * BLOCK, AUX_UNIT_BLOCK};
 

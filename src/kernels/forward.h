@@ -81,7 +81,7 @@ static void forward(const aux_forward *pass, aux_span rows, aux_span units, floa
                                              .start = panel + (size_t)inputs * (size_t)width, .c = scores,
                                              .rectify = rectify}, streams);
     aux_span done = {first, aux_min(first + AUX_PANEL, units.end)};
-    if (rectify) apply_layer_noise(pass, true, rows, done);
+    if (rectify) finish_activation(pass, rows, done);
     else if (!pass->raw) activate(pass, rows, done);
   }
 }

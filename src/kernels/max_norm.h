@@ -28,9 +28,10 @@ static void limit_unit(float *weights, int inputs, float max_norm) {
 static void limit_norms(const aux_backward *pass, aux_span units, float max_norm) {
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {
     const panel_view panel = view_panel(pass, first);
-    for (int unit = 0; pass->by_unit && unit < pass->units; unit++)
-      limit_unit(panel.weights + (ptrdiff_t)unit * aux_padded(pass->inputs), pass->inputs, max_norm);
-    if (!pass->by_unit) limit_panel((aux_block){panel.weights, panel.width}, pass->inputs, panel.width, max_norm);
+    if (pass->by_unit)
+      for (int unit = 0; unit < pass->units; unit++)
+        limit_unit(panel.weights + (ptrdiff_t)unit * aux_padded(pass->inputs), pass->inputs, max_norm);
+    else limit_panel((aux_block){panel.weights, panel.width}, pass->inputs, panel.width, max_norm);
     if (panel.average)
       follow_weights(panel.average, panel.weights, aux_panel_offset(bias_row(pass), panel.width), pass->update->mix);
   }

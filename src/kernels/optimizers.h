@@ -19,7 +19,7 @@ INLINE void update_row_with(const aux_optimizer kind, const aux_update *update, 
       UNROLL for (int slot = 0; slot < aux_state_slots(kind); slot++) prefetch_to_l2(ahead), ahead += CACHE_LINE;
     vec g = vload(gradient + j), step;
     if (kind == AUX_STORE_GRADIENT) {
-      vstore(state + j, beta1 ? vload(state + j) + g : g);
+      vstore(state + j, update->adds ? vload(state + j) + g : g);
       continue;
     } else if (kind == AUX_SGD) {
       vec velocity = vfma(vsplat(beta1), vload(state + j), g);

@@ -15,6 +15,7 @@
 #include "thin.h"
 #include "forward.h"
 #include "backward_sparse.h"
+#include "backward_thin.h"
 #include "backward.h"
 #include "softmax.h"
 #include "losses.h"
@@ -32,6 +33,7 @@ const aux_kernels TABLE = {
     .softmax = softmax,
     .output_variance = output_variance,
 #ifndef AUX_PREDICTION_ONLY
+    .partial_scores = partial_scores,
     .loss = loss_rows,
     .density = probe_density,
     .backward = backward,

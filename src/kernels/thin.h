@@ -3,7 +3,6 @@
  * Marginalized dropout lives here too. With e the expected activations of the last hidden layer and c their variance
  * ratios, output k has the variance  sum_i c_i e_i^2 w_ik^2,  which the expected squared error adds to the squared
  * error of the mean. */
-enum { THIN_VECTORS = REGISTERS / 8 };
 
 INLINE void thin_rows(const int ROWS, aux_block input, int row, int inputs, const float *weights, float bias,
                       float *scores, ptrdiff_t score_stride) {
@@ -21,23 +20,41 @@ INLINE void thin_rows(const int ROWS, aux_block input, int row, int inputs, cons
   }
 }
 
-static void thin_scores(const aux_layer *layer, aux_block input, int rows, aux_block scores, float *scratch) {
-  int inputs = layer->inputs;
-  aux_block columns = {layer->by_unit ? (float *)layer->weights : scratch, aux_padded(inputs)};
-  const float *bias = layer->weights + (size_t)aux_bias_row(inputs, layer->units, layer->by_unit) * AUX_PAD;
-  if (!layer->by_unit) transpose(layer->weights, AUX_PAD, inputs, layer->units, columns);
-  for (int row = 0; row < rows; row++)
-    UNROLL for (int j = 0; j < AUX_PAD; j += LANES) vstore(aux_row(scores, row) + j, vsplat(0));
+/* scores[row * row_step + k * unit_step], for unit k's weights in row k of `weights`. */
+static void thin_product(aux_block input, int rows, int inputs, aux_block weights, int units, const float *bias,
+                         float *scores, ptrdiff_t row_step, ptrdiff_t unit_step) {
   for (int row = 0, step; row < rows; row += step) {
     step = rows - row >= 4 ? 4 : 1;
-    for (int k = 0; k < layer->units; k++)
-      if (step == 4) thin_rows(4, input, row, inputs, aux_row(columns, k), bias[k], scores.data + k, scores.stride);
-      else thin_rows(1, input, row, inputs, aux_row(columns, k), bias[k], scores.data + k, scores.stride);
+    for (int k = 0; k < units; k++)
+      if (step == 4) thin_rows(4, input, row, inputs, aux_row(weights, k), bias[k], scores + k * unit_step, row_step);
+      else thin_rows(1, input, row, inputs, aux_row(weights, k), bias[k], scores + k * unit_step, row_step);
   }
 }
 
-static void output_variance(const aux_layer *layer, const float *ratio, aux_block input, int rows, aux_block variance) {
-  for (int row = 0; layer->by_unit && row < rows; row++)
+INLINE const float *thin_bias(const aux_layer *layer) {
+  return layer->weights + (size_t)aux_bias_row(layer->inputs, layer->units, layer->by_unit) * AUX_PAD;
+}
+
+static void thin_scores(const aux_layer *layer, aux_block input, int rows, aux_block scores, float *scratch) {
+  aux_block weights = {layer->by_unit ? (float *)layer->weights : scratch, aux_padded(layer->inputs)};
+  if (!layer->by_unit) transpose(layer->weights, AUX_PAD, layer->inputs, layer->units, weights);
+  for (int row = 0; row < rows; row++)
+    UNROLL for (int j = 0; j < AUX_PAD; j += LANES) vstore(aux_row(scores, row) + j, vsplat(0));
+  thin_product(input, rows, layer->inputs, weights, layer->units, thin_bias(layer), scores.data, scores.stride, 1);
+}
+
+/* What some inputs add to the scores of a layer that is stored by unit. The last inputs bring the biases. */
+static void partial_scores(const aux_forward *pass, int rows, aux_span inputs, aux_block by_unit) {
+  const aux_layer *layer = pass->layer;
+  aux_block input = {pass->input.dense.data + inputs.begin, pass->input.dense.stride};
+  aux_block weights = {(float *)layer->weights + inputs.begin, aux_padded(layer->inputs)};
+  thin_product(input, rows, inputs.end - inputs.begin, weights, layer->units,
+               inputs.end < layer->inputs ? zero_row : thin_bias(layer), by_unit.data, 1, by_unit.stride);
+}
+
+static void variance_by_unit(const aux_layer *layer, const float *ratio, aux_block input, int rows,
+                             aux_block variance) {
+  for (int row = 0; row < rows; row++)
     for (int k = 0; k < layer->units; k++) {
       const float *weights = layer->weights + (ptrdiff_t)k * aux_padded(layer->inputs);
       vec sum = {0};
@@ -47,7 +64,11 @@ static void output_variance(const aux_layer *layer, const float *ratio, aux_bloc
       }
       aux_row(variance, row)[k] = vsum(sum);
     }
-  for (int first = 0; !layer->by_unit && first < layer->units; first += AUX_PANEL) {
+}
+
+static void variance_by_panel(const aux_layer *layer, const float *ratio, aux_block input, int rows,
+                              aux_block variance) {
+  for (int first = 0; first < layer->units; first += AUX_PANEL) {
     int width = aux_panel_width(layer->units, first);
     const float *panel = layer->weights + aux_panel_offset(layer->inputs, first);
     for (int row = 0; row < rows; row++)
@@ -62,103 +83,6 @@ static void output_variance(const aux_layer *layer, const float *ratio, aux_bloc
   }
 }
 
-/* The delta of the layer below, given the gradient of its activations. `at` holds its slope unless it is a ReLU. */
-INLINE void store_delta(float *at, vec gradient, vec activation, const float *relu_gain, int unit) {
-  vstore(at, relu_gain ? vkeep(activation > 0, gradient * vload(relu_gain + unit)) : gradient * vload(at));
-}
-
-/* A few outputs and a few vectors of inputs. The blocks are by output, or by row, and start at the first input. */
-typedef struct {
-  int input, output;
-  aux_block weights;
-  float *gradient, *passed;
-} thin_strip;
-
-/* One pass over the rows gives both gradients. ALONE says that the strip has all outputs, and a ReLU layer below. */
-INLINE void thin_backward_tile(const int OUTPUTS, const int VECTORS, const bool MARGINAL, const bool ALONE,
-                               const aux_backward *shared, thin_strip strip) {
-  const aux_backward pass = *shared;
-  const bool first = ALONE || strip.output == 0, last = strip.output + OUTPUTS == pass.units;
-  vec w[2][THIN_VECTORS], gradient[2][THIN_VECTORS] = {0}, activity[THIN_VECTORS] = {0}, pull[THIN_VECTORS];
-  UNROLL for (int v = 0; v < VECTORS; v++) {
-    int unit = strip.input + v * LANES;
-    UNROLL for (int k = 0; k < OUTPUTS; k++) {
-      vec weight = vload(aux_row(strip.weights, k) + v * LANES);
-      w[k][v] = ALONE ? weight * vload(pass.relu_gain + unit) : weight;
-      if (MARGINAL) pull[v] = 2.0f * vload(pass.variance_ratio + unit) * weight * w[k][v];
-    }
-  }
-  for (int row = 0; row < pass.rows; row++) {
-    vec delta[2], row_weight = vsplat(MARGINAL ? pass.row_weight[row] : 0);
-    UNROLL for (int k = 0; k < OUTPUTS; k++) delta[k] = vsplat(aux_row(pass.delta, row)[strip.output + k]);
-    float *input = aux_row(pass.input.dense, row) + strip.input;
-    float *passed = strip.passed + (ptrdiff_t)row * AUX_UNIT_BLOCK;
-    UNROLL for (int v = 0; v < VECTORS; v++) {
-      int unit = strip.input + v * LANES;
-      vec x = vload(input + v * LANES);
-      vec back = first ? delta[0] * w[0][v] : vfma(delta[0], w[0][v], vload(passed + v * LANES));
-      UNROLL for (int k = 1; k < OUTPUTS; k++) back = vfma(delta[k], w[k][v], back);
-      UNROLL for (int k = 0; k < OUTPUTS; k++) gradient[k][v] = vfma(delta[k], x, gradient[k][v]);
-      if (MARGINAL) activity[v] = vfma(x * row_weight, x, activity[v]), back = vfma(x * row_weight, pull[v], back);
-      if (ALONE) vstore(input + v * LANES, vkeep(x > 0, back));
-      else if (!last) vstore(passed + v * LANES, back);
-      else if (pass.input_delta.data) store_delta(aux_row(pass.input_delta, row) + unit, back, x, pass.relu_gain, unit);
-    }
-  }
-  UNROLL for (int v = 0; v < VECTORS; v++) {
-    int unit = strip.input + v * LANES;
-    if (MARGINAL) {
-      vec weight = vload(strip.weights.data + v * LANES);
-      vec half = vload(pass.variance_ratio + unit) * activity[v] * weight;
-      gradient[0][v] += 2.0f * half;
-      for (int i = 0; i < LANES; i++) pass.variance_loss[unit + i] += (half * weight)[i];
-    }
-    UNROLL for (int k = 0; k < OUTPUTS; k++) vstore(strip.gradient + k * AUX_UNIT_BLOCK + v * LANES, gradient[k][v]);
-  }
-}
-
-INLINE void thin_backward_strip(const int OUTPUTS, const bool MARGINAL, const aux_backward *pass, thin_strip strip,
-                                int count) {
-  const bool alone = OUTPUTS == pass->units && pass->relu_gain;
-  for (int step; count > 0; count -= step) {
-    step = count > (THIN_VECTORS - 1) * LANES ? THIN_VECTORS * LANES : LANES;
-    if (step > LANES && alone) thin_backward_tile(OUTPUTS, THIN_VECTORS, MARGINAL, true, pass, strip);
-    else if (alone) thin_backward_tile(OUTPUTS, 1, MARGINAL, true, pass, strip);
-    else if (step > LANES) thin_backward_tile(OUTPUTS, THIN_VECTORS, MARGINAL, false, pass, strip);
-    else thin_backward_tile(OUTPUTS, 1, MARGINAL, false, pass, strip);
-    strip.input += step, strip.weights.data += step, strip.gradient += step, strip.passed += step;
-  }
-}
-
-/* At most AUX_UNIT_BLOCK inputs, and all units. Weights that lie in panels are transposed on the way in and out. */
-static void sweep_thin(const aux_backward *pass, aux_span inputs, aux_span units, float *scratch) {
-  enum { BLOCK = AUX_UNIT_BLOCK * AUX_PANEL };
-  /* Stored by unit, whole rows are updated, so their padding needs its gradient of zero too. */
-  const int length = aux_padded(pass->inputs);
-  const int count = (pass->by_unit ? aux_padded(inputs.end) : inputs.end) - inputs.begin;
-  aux_block weights = {scratch, AUX_UNIT_BLOCK}, by_output = {scratch + BLOCK, AUX_UNIT_BLOCK};
-  for (int first = units.begin; first < units.end; first += AUX_PANEL) {
-    panel_view panel = view_panel(pass, first);
-    int outputs = aux_min(AUX_PANEL, pass->units - first);
-    if (pass->by_unit) weights = (aux_block){panel.weights + inputs.begin, length};
-    else transpose(weight_row(&panel, inputs.begin), panel.width, count, outputs, weights);
-    for (int k = 0, step; k < outputs; k += step) {
-      thin_strip strip = {inputs.begin, first + k, {aux_row(weights, k), weights.stride}, aux_row(by_output, k),
-                          scratch + 2 * BLOCK};
-      step = pass->variance_ratio || outputs - k == 1 ? 1 : 2;
-      if (pass->variance_ratio) thin_backward_strip(1, true, pass, strip, count);
-      else if (step == 1) thin_backward_strip(1, false, pass, strip, count);
-      else thin_backward_strip(2, false, pass, strip, count);
-    }
-    for (int k = 0; pass->by_unit && k < outputs; k++) {
-      int row = (k * length + inputs.begin) / AUX_PAD;
-      aux_block gradient = {aux_row(by_output, k), AUX_PAD};
-      update_rows(pass->update, &panel, (aux_span){row, row + count / AUX_PAD}, gradient);
-    }
-    if (pass->by_unit) return;
-    aux_block gradient = {scratch, panel.width};
-    if (outputs < panel.width) memset(gradient.data, 0, (size_t)(count * panel.width) * sizeof(float));
-    transpose(by_output.data, by_output.stride, outputs, count, gradient);
-    update_rows(pass->update, &panel, inputs, gradient);
-  }
+static void output_variance(const aux_layer *layer, const float *ratio, aux_block input, int rows, aux_block variance) {
+  (layer->by_unit ? variance_by_unit : variance_by_panel)(layer, ratio, input, rows, variance);
 }

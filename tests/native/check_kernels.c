@@ -153,6 +153,17 @@ static void catch_up(workspace *w, const aux_kernels *k, int step, bool all) {
   EACH(part, pass->missed ? 4 : 0) k->catch_up(pass, half(pass->inputs, AUX_PAD, part / 2), half(pass->units, AUX_PANEL, part % 2), all);
 }
 
+static void check_partial_scores(aux_forward pass, const aux_kernels *k, int rows, float *scratch) {
+  int units = pass.layer->units;
+  aux_block shares[2] = {{NEW(float, units * rows), rows}, {NEW(float, units * rows), rows}};
+  double *sums = NEW(double, rows * units);
+  EACH(part, pass.layer->inputs > AUX_PAD ? 2 : 1) k->partial_scores(&pass, rows, half(pass.layer->inputs, AUX_PAD, part), shares[part]);
+  EACH(row, rows) EACH(j, units) EACH(part, 2) sums[row * units + j] += aux_row(shares[part], j)[row];
+  pass.raw = true, pass.output.data = NEW(float, rows * pass.output.stride);
+  k->forward(&pass, (aux_span){0, rows}, (aux_span){0, units}, scratch);
+  expect_close("partial scores", sums, from_block(pass.output, rows, units), rows * units, TOLERANCE);
+}
+
 static void run_backward(const aux_backward *pass, const aux_kernels *k, int cut, int l, float *scratch) {
   EACH(side, 2) {
     EACH(part, 2) k->backward(pass, half(pass->inputs, cut * AUX_PAD, part), half(pass->units, l ? 0 : cut * AUX_PANEL, side), scratch);
@@ -165,7 +176,7 @@ static void store_then_apply(const aux_backward *pass, const aux_kernels *k, int
   aux_block parts = {NEW(float, 2 * size), size};
   EACH(i, size) parts.data[i] = -(parts.data[size + i] = pass->weights[i] / 256);
   aux_backward storing = *pass;
-  storing.update = &(aux_update){.kind = AUX_STORE_GRADIENT, .beta1 = 1}, storing.state = parts.data, storing.average = NULL;
+  storing.update = &(aux_update){.kind = AUX_STORE_GRADIENT, .adds = true}, storing.state = parts.data, storing.average = NULL;
   run_backward(&storing, k, cut, l, scratch);
   int rows = aux_bias_row(pass->inputs, pass->units, pass->by_unit) + 1;
   EACH(i, 4) k->apply_gradients(pass, half(rows, cut, i / 2), half(pass->units, cut * AUX_PANEL, i % 2), parts, 2);
@@ -189,6 +200,7 @@ static double train_step(const problem *p, workspace *w, const aux_kernels *k, i
       w->forward[l].draw = &draw;
       EACH(side, 2) k->forward(&w->forward[l], some, half(p->layers[l].units, cut * AUX_PANEL, side), w->forward_scratch);
     }
+    if (part == 1 && p->layers[n - 1].by_unit) check_partial_scores(w->forward[n - 1], k, rows, w->forward_scratch);
     k->loss(&p->loss, p->selection, some, w->forward[n - 1].output, p->row_weight, w->forward[n - 1].slope, row_loss, w->loss_scratch);
   }
   for (int l = n - 1; l >= 0; l--) {

@@ -141,8 +141,8 @@ static problem *random_problem(int seed) {
   if (seed == 0) n = 1, width[0] = 1030, width[1] = 5, p->rows = 144, p->short_rows = 129;
   if (seed == 1) n = 2, width[0] = 3, width[1] = 1030, width[2] = 131, p->rows = 9, p->short_rows = 5;
   if (seed == 2) n = 1, width[0] = 1030, width[1] = 131, p->rows = 9, p->short_rows = 5;
-  /* Batches that the sparse backward pass cuts into slices; one so tall that it sweeps the fewest inputs at once. */
-  if (seed % 13 == 3) p->rows = 2 * AUX_SLICE_ROWS + 1 + below(200), p->short_rows = 1 + below(p->rows);
+  /* Batches that the sparse backward pass cuts into bands; one so tall that it sweeps the fewest inputs at once. */
+  if (seed % 13 == 3) p->rows = 2 * AUX_BAND_ROWS + 1 + below(200), p->short_rows = 1 + below(p->rows);
   if (seed == 4) n = 2, width[0] = 2, width[1] = 17, width[2] = 5, p->rows = AUX_SWEEP_CELLS / AUX_PAD + 3, p->short_rows = 257;
 
   p->loss.kind = (aux_loss_kind)(seed % 6), p->loss.outputs = width[n];
@@ -170,7 +170,6 @@ static problem *random_problem(int seed) {
   p->update = (aux_update){.kind = (aux_optimizer)((seed / 6 + seed % 6 + 1) % 4), .rate = 0.01f, .keep = below(2) ? 1 : 0.99f,
                            .beta1 = 0.9f, .beta2 = 0.99f, .epsilon = 0.01f, .mix = 0.5f, .nesterov = below(2)};
   p->postpones = p->update.kind != AUX_STORE_GRADIENT && (seed == 2 || below(2)), p->infers_slopes = below(4);
-  if (p->update.kind == AUX_STORE_GRADIENT) p->update.beta1 = 0;
   p->stores_first = p->update.kind != AUX_STORE_GRADIENT && !p->postpones && below(2);
   p->max_norm = p->postpones ? 0 : 0.6f * (float)below(2);
   return p;
