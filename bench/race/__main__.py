@@ -2,7 +2,8 @@
 
 A time is the median over epochs, or passes of calls, after the first, so it holds no compilation or input conversion.
 A peer's time is that of its fastest variant: sparse or densified input, its random generator, and one thread where
-the work is small.
+the work is small. The table takes about half an hour on two cores. --quick takes a third of that, but understates
+auxcore, whose activations get sparser as training goes on.
 """
 
 import argparse
@@ -34,7 +35,7 @@ def _parse_arguments() -> argparse.Namespace:
     add("--rows", nargs="+", metavar="ROW", help="T1 to T10 and P1 to P5; with --random, R0, R1, ... (default: all)")
     add("--threads", type=int, help="default: every CPU; with --random, 1 or 2 as drawn")
     add("--only", nargs="+", choices=CONTENDERS, metavar="CONTENDER", help=", ".join(CONTENDERS))
-    add("--full", action="store_true", help="epochs over all rows; with --random, also race torch-compile")
+    add("--quick", dest="full", action="store_false", help="short epochs; with --random, leave out torch-compile")
     add("--random", type=int, metavar="N", help="race N random training shapes instead of the table")
     add("--seed", type=int, default=0, help="of the random shapes")
     add("--json", type=Path, metavar="FILE", help="also write the results here, for bench.chart")
