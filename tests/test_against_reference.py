@@ -113,7 +113,7 @@ def test_a_tall_batch_trains_by_slices_as_it_would_whole(seed, batch_size, rows)
 
 @pytest.mark.parametrize("seed", range(500, 527))
 def test_one_wide_layer_trains_by_panels_as_it_would_whole(seed):
-    widths = [[1, 8, 29][seed // 9 % 3], [200, 256, 520, 1100][seed % 4], [1, 2, 4, 1, 3][seed % 5]]
+    widths = [[1, 8, 29][seed // 9 % 3], [200, 256, 520, 900][seed % 4], [1, 2, 4, 1, 3][seed % 5]]
     batch_size = [256, 1, 33, 128, 7][seed // 2 % 5]
     check_split("panels", random_problem(seed, widths, 2 * batch_size + 3), seed, batch_size)
 

@@ -11,19 +11,19 @@ from auxcore._core.step cimport (BY_PANELS, FORWARD_ROWS, apply_loss, job_of_par
 from auxcore._core.team cimport team_wait
 
 cdef enum:
-    MOST_PANELS = 32
-    MOST_CELLS = 1 << 13  # of a batch's input; beyond this, a panel is work enough for several threads
+    FEWEST_UNITS = 3 * AUX_PANEL // 2  # with a narrower second panel, one thread would have most of the work
+    MOST_INPUT_CELLS = 1 << 13  # beyond this, a panel is work enough for several threads
+    MOST_HIDDEN_CELLS = 1 << 18  # each thread has room for them all
 
 
 cdef void plan_panels(Job *job, int batch_size) noexcept:
-    cdef const aux_layer *hidden = job.model.layers
-    cdef int panels = (hidden.units + AUX_PANEL - 1) // AUX_PANEL
+    cdef int inputs = job.model.layers[0].inputs, units = job.model.layers[0].units
     if job.model.n_layers != 2 or not job.model.layers[1].by_unit or batch_size > FORWARD_ROWS:
         return
-    # With a narrow second panel, one thread would have most of the work.
-    cdef bint splits_well = 3 * AUX_PANEL // 2 <= hidden.units <= MOST_PANELS * AUX_PANEL
-    if splits_well and hidden.inputs <= MOST_CELLS // (batch_size + 16):
-        job.split, job.parts = BY_PANELS, panels
+    if aux_streams_weights(inputs, units) or inputs > MOST_INPUT_CELLS // (batch_size + 16):
+        return
+    if FEWEST_UNITS <= units <= MOST_HIDDEN_CELLS // (batch_size + 16):
+        job.split, job.parts = BY_PANELS, (units + AUX_PANEL - 1) // AUX_PANEL
 
 
 cdef inline aux_block share_of_scores(const Job *job, int panel) noexcept nogil:

@@ -26,7 +26,7 @@ cdef struct Job:
     const float *sample_weight
     Split split
     int parts, slice_rows
-    Stage *stages  # a set for each part
+    Stage *stages  # a set for each crew of threads
     aux_block sums  # a row for each part: its gradient by slices, or its share of the scores by panels
     bint marginalize
     float max_norm

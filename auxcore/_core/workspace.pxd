@@ -5,6 +5,7 @@ from auxcore._core.step cimport Job, Stage
 cdef class Workspace:
     cdef Job job
     cdef size_t scratch_size
+    cdef ptrdiff_t variance_size
     cdef int threads
     cdef object scratch
     cdef list held

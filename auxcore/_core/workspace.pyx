@@ -63,8 +63,11 @@ cdef class Workspace:
         elif aux_streams_weights(inputs, units) and not job.max_norm and optimizer != AUX_STORE_GRADIENT:
             job.stages[0].missed = <int32_t *>self.own(<size_t>(inputs + 1) * (units // AUX_PANEL + 1), np.int32)
 
-        job.variance_stride = aux_padded(model.layers[layers - 1].inputs) + SHORT_GAP if job.marginalize else 0
-        job.variance_loss = <double *>self.own(job.parts * job.variance_stride, np.float64)
+        # A panel adds only to its own units' entries, so there the gap alone keeps the parts apart.
+        cdef size_t hidden = aux_padded(model.layers[layers - 1].inputs)
+        job.variance_stride = SHORT_GAP + (0 if job.split == BY_PANELS else hidden) if job.marginalize else 0
+        self.variance_size = (job.parts - 1) * job.variance_stride + hidden if job.marginalize else 0
+        job.variance_loss = <double *>self.own(self.variance_size, np.float64)
         job.row_stride = aux_padded(job.slice_rows) + SHORT_GAP
         job.row_loss = <double *>self.own(job.parts * job.row_stride, np.float64)
         job.row_weight = <float *>self.own(job.parts * job.row_stride)
@@ -128,6 +131,6 @@ cdef class Workspace:
         # By panels, every thread takes the same loss.
         for i in range(self.job.row_stride * (1 if self.job.split == BY_PANELS else self.job.parts)):
             total, self.job.row_loss[i] = total + self.job.row_loss[i], 0
-        for i in range(self.job.parts * self.job.variance_stride):
+        for i in range(self.variance_size):
             total, self.job.variance_loss[i] = total + self.job.variance_loss[i], 0
         return rows * total
