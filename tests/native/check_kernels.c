@@ -157,7 +157,10 @@ static void check_partial_scores(aux_forward pass, const aux_kernels *k, int row
   int units = pass.layer->units;
   aux_block shares[2] = {{NEW(float, units * rows), rows}, {NEW(float, units * rows), rows}};
   double *sums = NEW(double, rows * units);
-  EACH(part, pass.layer->inputs > AUX_PAD ? 2 : 1) k->partial_scores(&pass, rows, half(pass.layer->inputs, AUX_PAD, part), shares[part]);
+  EACH(part, 2) {
+    aux_span inputs = half(pass.layer->inputs, AUX_PAD, part);
+    if (inputs.begin < inputs.end) k->partial_scores(&pass, rows, inputs, shares[part]);
+  }
   EACH(row, rows) EACH(j, units) EACH(part, 2) sums[row * units + j] += aux_row(shares[part], j)[row];
   pass.raw = true, pass.output.data = NEW(float, rows * pass.output.stride);
   k->forward(&pass, (aux_span){0, rows}, (aux_span){0, units}, scratch);
