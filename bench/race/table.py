@@ -47,7 +47,7 @@ class Row(NamedTuple):
 
 _T1 = Workload("T1", (784, 2000, 2000, 10), dropout=0.5, solver="adadelta", learning_rate=1.0)
 _T4 = Workload("T4", (32, 128, 128, 2), dropout=0.1, rounds=7)
-_T8 = Workload("T8", (8, 256, 1), "regressor", dropout=0.5, marginalize=True, rounds=15)
+_T8 = Workload("T8", (8, 256, 1), "regressor", dropout=0.5, marginalize=True, rounds=101)
 _T9 = Workload("T9", (10000, 500, 32, 10000), "hasher", dropout=0.2, input_dropout=0.6, code_noise_std=2.0)
 
 _ROWS = [
@@ -55,7 +55,7 @@ _ROWS = [
     Row(replace(_T1, name="T2", solver="adam", learning_rate=1e-3), _mnist, 4096, 4, 7),
     Row(Workload("T3", (784, 512, 512, 10), dropout=0.5), _mnist, 16384, 3, 5),
     Row(_T4, _mnist_components, 16384, 2.5, 4),
-    Row(Workload("T5", (8, 50, 2), dropout=0.1, batch_size=32, rounds=15), _kin8nm_sign, 8192, 5, 12),
+    Row(Workload("T5", (8, 50, 2), dropout=0.1, batch_size=32, rounds=101), _kin8nm_sign, 8192, 5, 12),
     Row(replace(_T1, name="T6", dropout=0.0, noise_std=0.5), _mnist, 4096, 2.5, 4),
     Row(replace(_T1, name="T7", dropout=0.0, activation="tanh"), _mnist, 4096, 1.3, 1.8),
     Row(_T8, _kin8nm, 8192, 2.5, 4),

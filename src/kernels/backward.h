@@ -17,6 +17,9 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, aux_span unit
         (uintptr_t)weight_row(&panel, inputs.begin) + aux_panel_offset(pass->inputs, AUX_PANEL) * sizeof(float);
     if (below.data) {
       int outputs = aux_min(AUX_PANEL, pass->units - first);
+      /* With few inputs, there is too little arithmetic on each delta to hide its fetch. */
+      aux_block next_delta = {0};
+      if (count < AUX_UNIT_BLOCK) next_delta = panel_after(pass->delta, pass->rows, first, units.end);
       transpose(weight_row(&panel, inputs.begin), panel.width, count, outputs, transposed);
       multiply_dense(&(dense_product){.rows = pass->rows,
                                       .depth = outputs,
@@ -29,6 +32,7 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, aux_span unit
                                       .start = first ? passed.data : zero_row,
                                       .start_row = first ? passed.stride : 0,
                                       .c = passed,
+                                      .next_panel = next_delta,
                                       .next = streams ? (const float *)next_weights : NULL,
                                       .next_floats = (size_t)count * AUX_PANEL});
     }

@@ -15,6 +15,7 @@ typedef struct {
   bool rectify;      /* store max(0, sum) */
   const float *next; /* `next_floats` from here are wanted after this product */
   size_t next_floats;
+  aux_block next_panel; /* so is a panel's width of these rows, if data is not NULL */
 } dense_product;
 
 static const float zero_row[AUX_PANEL] = {0};
@@ -54,8 +55,11 @@ INLINE void dense_strip(const int VECTORS, const dense_product *p, int column, l
   const int ROWS = VECTORS < TILE_VECTORS ? 8 : TILE_ROWS; /* narrow tiles need more rows to hide latency */
   int row = 0;
   /* Eight rows left go as 4 + 4, since a tile of two cannot keep the multipliers busy. */
-  for (; p->rows - row >= ROWS && p->rows - row != ROWS + 2; row += ROWS)
+  for (; p->rows - row >= ROWS && p->rows - row != ROWS + 2; row += ROWS) {
+    if (p->next_panel.data && column == 0)
+      for (int r = row; r < row + ROWS; r++) prefetch_run(aux_row(p->next_panel, r), AUX_PANEL);
     dense_tile(ROWS, VECTORS, p, row, column, ahead);
+  }
   for (; p->rows - row >= 4; row += 4) dense_tile(4, VECTORS, p, row, column, ahead);
   for (; p->rows - row >= 2; row += 2) dense_tile(2, VECTORS, p, row, column, ahead);
   if (row < p->rows) dense_tile(1, VECTORS, p, row, column, ahead);
@@ -84,7 +88,7 @@ static void multiply_dense_blocked(dense_product p, bool streams) {
     if (streams) p.next = p.b + p.depth * p.b_step, p.next_floats = (size_t)(p.depth * p.b_step);
     multiply_dense(&p);
     p.a += p.depth * p.a_step, p.b += p.depth * p.b_step;
-    p.start = p.c.data, p.start_row = p.c.stride, p.next = NULL;
+    p.start = p.c.data, p.start_row = p.c.stride, p.next = NULL, p.next_panel.data = NULL;
   }
 }
 

@@ -69,17 +69,20 @@ static void forward(const aux_forward *pass, aux_span rows, aux_span units, floa
   blocked_lists blocked = {0};
   if (sparse) blocked = cut_lists(lists, count, inputs, pass->draw->samples > 1, (int32_t *)scratch);
 
+  const aux_block output = {aux_row(pass->output, rows.begin), pass->output.stride};
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {
     int width = aux_panel_width(layer->units, first);
     const float *panel = layer->weights + aux_panel_offset(inputs, first);
-    aux_block scores = {aux_row(pass->output, rows.begin) + first, pass->output.stride};
+    aux_block scores = {output.data + first, output.stride};
     if (thin) thin_scores(layer, dense, count, scores, scratch);
     else if (sparse) sparse_scores(&blocked, panel, inputs, width, streams, scores);
     else
       multiply_dense_blocked((dense_product){.rows = count, .depth = inputs, .width = width, .a = dense.data,
                                              .a_row = dense.stride, .a_step = 1, .b = panel, .b_step = width,
                                              .start = panel + (size_t)inputs * (size_t)width, .c = scores,
-                                             .rectify = rectify}, streams);
+                                             .rectify = rectify,
+                                             .next_panel = panel_after(output, count, first, units.end)},
+                             streams);
     aux_span done = {first, aux_min(first + AUX_PANEL, units.end)};
     if (rectify) finish_activation(pass, rows, done);
     else if (!pass->raw) activate(pass, rows, done);

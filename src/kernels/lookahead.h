@@ -6,6 +6,16 @@ typedef struct { uintptr_t at, step; } lookahead;
 
 INLINE void prefetch_to_l2(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
 
+INLINE void prefetch_run(const float *start, int count) {
+  for (int at = 0; at < count; at += CACHE_LINE / sizeof(float)) prefetch_to_l2((uintptr_t)(start + at));
+}
+
+/* The panel after the one at `first`, where a block is too large to be in cache; otherwise nothing. */
+INLINE aux_block panel_after(aux_block block, int rows, int first, int end) {
+  bool wanted = first + 2 * AUX_PANEL <= end && rows * block.stride > AUX_CACHED_WEIGHTS;
+  return (aux_block){wanted ? block.data + first + AUX_PANEL : NULL, block.stride};
+}
+
 /* Asking for ownership at once saves a second trip where another core has read the line. */
 INLINE void prefetch_to_write(const float *start, int count) {
   for (int at = 0; at < count; at += CACHE_LINE / sizeof(float)) __builtin_prefetch(start + at, 1, 2);
