@@ -215,3 +215,14 @@ def test_bad_targets_are_refused():
         TargetScaler.fit([1, 2]).transform(np.eye(2))
     with pytest.raises(ValueError, match="damaged"):
         TargetScaler.from_state({"n_outputs": 1}, {"shift": np.zeros(1), "scale": np.full(1, np.nan)})
+
+
+@pytest.mark.parametrize("robust", [False, True])
+def test_wide_float32_targets_scale_in_blocks_as_they_would_whole(rng, monkeypatch, robust):
+    y, weight = (rng.normal(size=(50, 21)) * np.arange(21) + 7).astype(np.float32), rng.random(50)
+    whole = TargetScaler.fit(y.astype(np.float64), np.arange(40), sample_weight=weight, robust=robust)
+    monkeypatch.setattr("auxcore.tables.targets._BLOCK_CELLS", 70)
+    blocked = TargetScaler.fit(y, np.arange(40), sample_weight=weight, robust=robust)
+    assert_allclose([blocked.shift, blocked.scale], [whole.shift, whole.scale], rtol=1e-12)
+    assert_allclose(blocked.transform(y)[:, 1:], (y - whole.shift)[:, 1:] / whole.scale[1:], atol=1e-6)
+    assert np.shares_memory(TargetScaler.fit(y, standardize=False).transform(y), y)

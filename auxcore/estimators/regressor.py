@@ -22,6 +22,7 @@ from auxcore.examples import Examples
 from auxcore.layers import Layer
 from auxcore.losses import Loss
 from auxcore.tables import TargetScaler
+from auxcore.tables.targets import as_target_floats
 
 LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "poisson")
 
@@ -77,7 +78,7 @@ class AuxMLPRegressor(RegressionUncertainty, RegressorMixin, SupervisedEstimator
         if y.dtype.kind in "mM":
             raise ValueError(f"y holds times ({y.dtype}). Turn them into numbers in a unit of your choice.")
         try:
-            y = np.asarray(dense(y), np.float64)
+            y = as_target_floats(dense(y))
         except (TypeError, ValueError) as error:
             raise ValueError(f"y must hold numbers, none missing; for labels use AuxMLPClassifier. {error}") from None
         if self.loss == "poisson" and (y < 0).any():

@@ -11,12 +11,24 @@ from numpy.typing import ArrayLike, NDArray
 from auxcore.tables.scaling import IQR_OF_NORMAL, Floats
 from auxcore.tables.sources import row_indices
 
+# Targets may have thousands of columns, so they are worked on in blocks and never widened to float64 whole.
+_BLOCK_CELLS = 2**18
 
-def _as_columns(y: ArrayLike) -> Floats:
-    values = np.asarray(y, np.float64)
+
+def as_target_floats(y: ArrayLike) -> NDArray[Any]:
+    values = np.asarray(y)
+    return values if values.dtype == np.float32 else np.asarray(values, np.float64)
+
+
+def _is_finite(values: NDArray[Any]) -> bool:
+    return bool(np.isfinite([values.min(initial=0), values.max(initial=0)]).all())
+
+
+def _as_columns(y: ArrayLike) -> NDArray[Any]:
+    values = as_target_floats(y)
     if values.ndim not in (1, 2) or 0 in values.shape[1:]:
         raise ValueError(f"y must have shape (rows,) or (rows, outputs), not {values.shape}.")
-    if not np.isfinite(values).all():
+    if not _is_finite(values):
         raise ValueError("y contains NaN or infinity.")
     return values[:, None] if values.ndim == 1 else values
 
@@ -24,6 +36,23 @@ def _as_columns(y: ArrayLike) -> Floats:
 def _quartiles(values: Floats, weights: Floats) -> Floats:
     order = np.argsort(values)
     return values[order[np.searchsorted(np.cumsum(weights[order]), [0.25, 0.5, 0.75])]]
+
+
+def _shift_and_scale(values: Floats, weights: Floats, center: bool, robust: bool) -> tuple[Floats, Floats]:
+    """Overwrites ``values``."""
+    # Dividing by a power of two is exact, and keeps the squares from overflowing or vanishing.
+    unit = np.ldexp(1.0, np.frexp(np.abs(values).max(axis=0))[1] - 1)
+    values /= unit
+    if center:
+        heaviest = values[weights.argmax()]
+        shift = heaviest + weights @ (values - heaviest)  # Exact for a constant, and for any large offset.
+        scale = np.sqrt(weights @ (values - shift) ** 2)
+        if robust:
+            lower, shift, upper = np.transpose([_quartiles(column, weights) for column in values.T])
+            scale = np.where(upper > lower, (upper - lower) / IQR_OF_NORMAL, scale)
+    else:
+        shift, scale = np.zeros_like(unit), weights @ np.abs(values)
+    return shift * unit, scale * unit
 
 
 class TargetScaler:
@@ -71,22 +100,13 @@ class TargetScaler:
             training = training[weights[training] > 0]
         if not len(training):
             raise ValueError("There are no training rows, or every sample_weight is zero.")
-        values, weights = values[training], weights[training] / weights[training].max()
+        weights = weights[training] / weights[training].max()
         weights /= weights.sum()
-
-        # Dividing by a power of two is exact, and keeps the squares from overflowing or vanishing.
-        unit = np.ldexp(1.0, np.frexp(np.abs(values).max(axis=0))[1] - 1)
-        values /= unit
-        if center:
-            heaviest = values[weights.argmax()]
-            shift = heaviest + weights @ (values - heaviest)  # Exact for a constant, and for any large offset.
-            scale = np.sqrt(weights @ (values - shift) ** 2)
-            if robust:
-                lower, shift, upper = np.transpose([_quartiles(column, weights) for column in values.T])
-                scale = np.where(upper > lower, (upper - lower) / IQR_OF_NORMAL, scale)
-        else:
-            shift, scale = np.zeros_like(unit), weights @ np.abs(values)
-        shift, scale = shift * unit, scale * unit
+        width = max(8, _BLOCK_CELLS // len(training))
+        blocks = (values[training, first : first + width] for first in range(0, values.shape[1], width))
+        shift, scale = np.hstack(
+            [_shift_and_scale(np.asarray(block, np.float64), weights, center, robust) for block in blocks]
+        )
         return cls(shift, np.where(scale > 0, scale, np.maximum(np.abs(shift), 1)) if partial else scale)
 
     def transform(self, y: ArrayLike) -> NDArray[np.float32]:
@@ -94,9 +114,14 @@ class TargetScaler:
         values = _as_columns(y)
         if values.shape[1] != len(self.shift):
             raise ValueError(f"y has {values.shape[1]} outputs, but the model was trained on {len(self.shift)}.")
+        if values.dtype == np.float32 and not self.shift.any() and (self.scale == 1).all():
+            return values
+        scaled, divisor = np.empty(values.shape, np.float32), np.where(self.scale > 0, self.scale, np.inf)
+        height = max(1, _BLOCK_CELLS // values.shape[1])
         with np.errstate(over="ignore"):
-            scaled = ((values - self.shift) / np.where(self.scale > 0, self.scale, np.inf)).astype(np.float32)
-        if not np.isfinite(scaled).all():
+            for first in range(0, len(values), height):
+                scaled[first : first + height] = (values[first : first + height] - self.shift) / divisor
+        if not _is_finite(scaled):
             raise ValueError("y has values too far from the training targets' scale for float32.")
         return scaled
 

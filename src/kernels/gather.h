@@ -120,6 +120,8 @@ INLINE void gather_row(const aux_matrix *matrix, const aux_transform *transform,
 /* Shuffled rows are cache misses. The hardware takes over after the first columns of a very long one. */
 enum { LINES_AHEAD = 96, FETCHED_COLUMNS = 1536 };
 
+INLINE bool has_runs_for_rows(const aux_matrix *matrix) { return !matrix->indptr && matrix->column_stride == 1; }
+
 INLINE void prefetch_row(const aux_matrix *matrix, int64_t row, uintptr_t bytes) {
   uintptr_t start = (uintptr_t)matrix->data + (uintptr_t)(row * matrix->row_stride * (matrix->doubles ? 8 : 4));
   for (uintptr_t at = 0; at + 1 < bytes; at += CACHE_LINE) prefetch_to_l2(start + at);
@@ -151,7 +153,7 @@ INLINE bool gather_dense(const bool ONE_VECTOR, const aux_model *model, const au
   const bool plain = ONE_VECTOR || is_plain_floats(matrix, model->transform);
   const int bytes = aux_min(plain ? n : model->n_columns, FETCHED_COLUMNS) * (!plain && source.doubles ? 8 : 4);
   const int ahead = 1 + LINES_AHEAD / (bytes / CACHE_LINE + 4);
-  const int fetch_until = selection.index && !source.indptr && source.column_stride == 1 ? rows.end : 0;
+  const int fetch_until = selection.index && has_runs_for_rows(&source) ? rows.end : 0;
   ivec broken = {0};
   for (int row = rows.begin + 1; row < aux_min(rows.begin + ahead, fetch_until); row++)
     prefetch_row(&source, aux_selected(selection, row), (uintptr_t)bytes);
