@@ -56,12 +56,11 @@ cdef void finish_output(const Job *job, const Step *step, float *scratch) noexce
     apply_loss(job, step, aux_span(0, step.rows), scratch)
 
 
-cdef void run_backward(const Job *job, const Step *step, aux_span units, double *variance_loss,
-                       float *scratch) noexcept nogil:
+cdef void run_backward(const Job *job, const Step *step, aux_span units, float *scratch) noexcept nogil:
     cdef aux_backward hidden = layer_to_run_back(job, step, 0), output = layer_to_run_back(job, step, 1)
     cdef int panel
     for panel in range(units.begin // AUX_PANEL, (units.end + AUX_PANEL - 1) // AUX_PANEL):
-        output.variance_loss = variance_loss + panel * job.variance_stride  # whichever thread has the panel
+        output.variance_loss = job.variance_loss + panel * job.variance_stride  # whichever thread has the panel
         job.kernels.backward(&output, aux_share(hidden.units, AUX_PANEL, panel, job.parts), aux_span(0, output.units),
                              scratch)
     if units.end == hidden.units:
@@ -81,4 +80,4 @@ cdef void train_step_by_panels(const Job *job, const Step *step, const aux_team 
     run_forward(&own, step, units, scratch)
     team_wait(me)
     finish_output(&own, step, scratch)
-    run_backward(&own, step, units, job.variance_loss, scratch)
+    run_backward(&own, step, units, scratch)

@@ -44,6 +44,7 @@ cdef void store_gradient(Job job, Step step, int part, int parts, const aux_team
     memset(&store, 0, sizeof(store))
     store.kind, step.update = AUX_STORE_GRADIENT, &store
     job.sums.data = aux_row(job.sums, part)
+    job.variance_loss += part * job.variance_stride
     for piece in range(slices):
         rows = aux_share(step.batch_rows, ROW_GRAIN, part * slices + piece, parts * slices)
         step.rows, step.draw.first_row = rows.end - rows.begin, rows.begin

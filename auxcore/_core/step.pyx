@@ -25,7 +25,6 @@ cdef Job job_of_part(const Job *job, int part, int stage_set) noexcept nogil:
     own.stages += stage_set * job.model.n_layers
     own.row_weight += part * job.row_stride
     own.row_loss += part * job.row_stride
-    own.variance_loss += part * job.variance_stride
     return own
 
 

@@ -6,7 +6,7 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, aux_span unit
   enum { BLOCK = AUX_UNIT_BLOCK * AUX_PANEL };
   int count = inputs.end - inputs.begin, padded = (count + LANES - 1) & -LANES;
   bool streams = aux_streams_weights(pass->inputs, pass->units);
-  bool stores = pass->update->kind == AUX_STORE_GRADIENT, adds = stores && pass->update->adds;
+  bool stores = pass->update->kind == AUX_STORE_GRADIENT, adds = pass->update->adds;
   const aux_block input = pass->input.dense, below = pass->input_delta;
   aux_block transposed = {scratch, AUX_UNIT_BLOCK}, passed = {scratch + 2 * BLOCK, AUX_UNIT_BLOCK};
 
@@ -72,7 +72,7 @@ static void backward(const aux_backward *pass, aux_span inputs, aux_span units, 
   aux_block input = pass->input.dense;
   bool thin = input.data && !pass->missed && (pass->variance_ratio || pass->units <= AUX_THIN_UNITS);
   float break_even = thin ? 0 : break_even_density(pass->tiles, costs, pass->rows, pass->units);
-  bool sparse = !input.data || (break_even > 0 && pass->density < break_even);
+  bool sparse = !input.data || pass->density < break_even;
   int step = sparse ? aux_sweep_inputs(pass->rows) : AUX_UNIT_BLOCK;
   for (int first = inputs.begin; first < inputs.end; first += step) {
     aux_span some = {first, aux_min(first + step, inputs.end)};

@@ -132,8 +132,7 @@ static void apply_gradients(const aux_backward *pass, aux_span rows, aux_span un
       if (row + ROWS_AHEAD < rows.end) { /* other cores hold these lines */
         prefetch_to_write(weight_row(&panel, row + ROWS_AHEAD), panel.width);
         for (int part = 0; part < count; part++)
-          for (int j = 0; j < panel.width; j += AUX_PAD)
-            prefetch_to_l2((uintptr_t)(aux_row(gradients, part) + at + ROWS_AHEAD * panel.width + j));
+          prefetch_run(aux_row(gradients, part) + at + ROWS_AHEAD * panel.width, panel.width);
       }
       sum_columns(gradients, count, at, panel.width, sum);
       update_row(&update, &panel, row, sum, row < biases ? update.keep : 1, 0);
