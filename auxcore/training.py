@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike, NDArray
 from auxcore._checkpoint import Checkpoint, DivergenceError
 from auxcore._checks import number, one_of, whole_number
 from auxcore._column_decay import decay_columns
-from auxcore._core.epoch import EpochRunner, shuffled
+from auxcore._core.epoch import EpochRunner
 from auxcore._core.model import Model
+from auxcore._core.order import shuffled
 from auxcore.examples import CheckedExamples, Examples, as_examples
 from auxcore.losses import Loss, loss_for
 from auxcore.network import Network

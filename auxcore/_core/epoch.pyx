@@ -177,22 +177,3 @@ cdef class EpochRunner:
             update.epsilon *= correction
         update.rate = rate
         return update
-
-
-def shuffled(const int64_t[::1] rows, uint64_t seed, uint64_t epoch):
-    """Fisher-Yates on SplitMix64. NumPy's shuffle would take a tenth of a small network's epoch."""
-    cdef int64_t[::1] order = np.empty(rows.shape[0], np.int64)
-    cdef uint64_t state = mixed(mixed(seed) + epoch)
-    cdef int64_t i, j
-    for i in range(rows.shape[0]):
-        state += 0x9E3779B97F4A7C15ULL
-        j = <int64_t>(<int64_t>(mixed(state) >> 12) * 2.0**-52 * (i + 1))
-        order[i] = order[j]
-        order[j] = rows[i]
-    return order.base
-
-
-cdef inline uint64_t mixed(uint64_t x) noexcept:
-    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9ULL
-    x = (x ^ x >> 27) * 0x94D049BB133111EBULL
-    return x ^ x >> 31
