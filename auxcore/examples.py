@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from auxcore._core.matrix import Matrix, Transform, as_floats, as_rows
 from auxcore._core.model import Model
 from auxcore._core.targets import Targets
+from auxcore._rows import RowNumbers, Rows, RowsExcept, all_rows, row_blocks, spans
+from auxcore._weights import ClassWeights, RowWeights, checked_weights, write_normalised
 from auxcore.columns import ColumnTransform
 from auxcore.losses import LOSSES, Loss
 
@@ -36,9 +39,9 @@ class Examples:
         self,
         X: Any,
         y: Any,
-        sample_weight: ArrayLike | None = None,
+        sample_weight: ArrayLike | ClassWeights | None = None,
         *,
-        rows: ArrayLike | None = None,
+        rows: ArrayLike | RowsExcept | None = None,
         target_transform: ColumnTransform | None = None,
         missing_targets: bool = False,
     ) -> None:
@@ -46,28 +49,40 @@ class Examples:
             raise ValueError("y is missing: training needs targets.")
         self.X = X if isinstance(X, Matrix) else Matrix(X)
         self.y = y if isinstance(y, Matrix) or hasattr(y, "tocsr") else np.asanyarray(y)
-        self.rows = as_rows(rows, self.X.n_rows)
+        self.rows = rows if isinstance(rows, RowsExcept) else as_rows(rows, self.X.n_rows)
         self.n_rows = self.X.n_rows if self.rows is None else len(self.rows)
         if self.n_rows == 0:
             raise ValueError("There are no rows.")
-        self.sample_weight = None if sample_weight is None else self._normalised(sample_weight)
+        self.sample_weight: NDArray[np.float32] | None = None
+        if sample_weight is not None:
+            self.sample_weight = np.zeros(self.X.n_rows, np.float32)
+            write_normalised(checked_weights(sample_weight, self.X.n_rows), self.row_numbers(), self.sample_weight)
         self.target_transform = target_transform
         self.missing_targets = missing_targets
 
-    def _normalised(self, sample_weight: ArrayLike) -> NDArray[np.float32]:
-        weight = checked_weights(sample_weight, self.X.n_rows)
-        used = weight if self.rows is None else weight[self.rows]
-        if not (largest := used.max()):
-            raise ValueError("sample_weight is zero for every row; at least one weight must be above zero.")
-        return (np.minimum(weight, largest) / largest / (used / largest).mean()).astype(np.float32)
+    def row_numbers(self) -> Rows:
+        return all_rows(self.n_rows) if self.rows is None else self.rows
 
-    def row_numbers(self) -> NDArray[np.int64]:
-        return np.arange(self.n_rows, dtype=np.int64) if self.rows is None else self.rows
+    def weights_of(self, rows: RowNumbers) -> NDArray[np.float64]:
+        return np.ones(len(rows)) if self.sample_weight is None else self.sample_weight[rows].astype(np.float64)
+
+    def targets_of(self, rows: RowNumbers) -> NDArray[np.float32]:
+        """Of a two-dimensional y, as the loss sees them."""
+        y = self.y if isinstance(self.y, Matrix) else Matrix(self.y, "y")
+        return y.transformed(None if self.target_transform is None else Transform(self.target_transform), rows)
+
+    def held_out(self, rows: RowNumbers, sample_weight: RowWeights | None) -> Examples:
+        """Rows that these examples do not use. Their weights, normalised apart, go into the same array."""
+        other = copy.copy(self)
+        other.rows, other.n_rows = rows, len(rows)
+        if sample_weight is not None and self.sample_weight is not None:
+            write_normalised(sample_weight, rows, self.sample_weight)
+        return other
 
     def check(self, model: Model, loss: Loss, marginalize: bool = False) -> CheckedExamples:
         """Reads every value, so that nothing bad is met once weights are changing."""
         model.predict(self.X, 1, np.empty(0, np.int64))
-        self.X.check_cells(model.transform, self.rows)
+        check_cells(self.X, model.transform, self.row_numbers())
         softmax, outputs = loss.name == "softmax_cross_entropy", model.n_outputs
         if self.missing_targets and (softmax or marginalize):
             raise ValueError("Missing targets cannot be left out of a softmax or a marginalized loss.")
@@ -84,7 +99,7 @@ class Examples:
             self._check_row_count(values.n_rows)
             if (width := values.n_columns if transform is None else transform.n_inputs) != outputs:
                 raise ValueError(f"y has {width} columns, but the network has {outputs} outputs.")
-            values.check_cells(transform, self.rows, *loss.target_range, self.missing_targets)
+            check_cells(values, transform, self.row_numbers(), *loss.target_range, self.missing_targets)
         targets = Targets(values, transform, outputs, LOSSES.index(loss.name), loss.parameter, loss.label_smoothing)
         return CheckedExamples(self.X, targets, self.sample_weight, self.row_numbers())
 
@@ -93,13 +108,9 @@ class Examples:
             raise ValueError(f"X has {self.X.n_rows} rows, but y has {n_targets}.")
 
 
-def checked_weights(sample_weight: ArrayLike, n_rows: int) -> NDArray[np.float64]:
-    weight = np.asarray(sample_weight, np.float64)
-    if weight.shape != (n_rows,):
-        raise ValueError(f"sample_weight has shape {weight.shape}, but X has {n_rows} rows.")
-    if not (np.isfinite(weight) & (weight >= 0)).all():
-        raise ValueError("sample_weight must be finite and not negative.")
-    return weight
+def check_cells(X: Matrix, transform: Transform | None, rows: Rows, *limits: Any) -> None:
+    for block in row_blocks(rows):
+        X.check_cells(transform, block, *limits)
 
 
 def as_examples(X: Any, y: Any, sample_weight: ArrayLike | None) -> Examples:
@@ -112,11 +123,15 @@ def as_examples(X: Any, y: Any, sample_weight: ArrayLike | None) -> Examples:
 
 def _class_numbers(y: NDArray[Any], classes: int) -> NDArray[np.int32]:
     is_whole = y.dtype.kind in "iu" and not np.ma.isMaskedArray(y)
-    y = y if is_whole else as_floats(y, "y")
-    valid = (y >= 0) & (y < classes) & (is_whole or y == np.floor(y))
-    if not valid.all():
-        row = int(np.argmin(valid))
-        raise ValueError(f"y must hold class numbers from 0 to {classes - 1}, but row {row} has {y[row]:g}.")
+    for span in spans(len(y)):
+        block = y[span] if is_whole else as_floats(y[span], "y")
+        valid = (block >= 0) & (block < classes) & (is_whole or block == np.floor(block))
+        if not valid.all():
+            at = int(np.argmin(valid))
+            raise ValueError(
+                f"y must hold class numbers from 0 to {classes - 1}, but row {span.start + at} has {block[at]:g}."
+            )
+    y = as_floats(y, "y") if y.dtype.kind == "O" else np.asarray(y)
     return np.require(y, np.int32, ["C", "A"])
 
 
@@ -124,4 +139,4 @@ class CheckedExamples(NamedTuple):
     X: Matrix
     targets: Targets
     sample_weight: NDArray[np.float32] | None
-    rows: NDArray[np.int64]
+    rows: Rows

@@ -271,7 +271,7 @@ class Network:
             self._model, batch.X, batch.targets, batch.sample_weight, len(batch.rows), self.seed,
             whole_number("step", step, 0), STORE_GRADIENT, gradient, marginalize,
         )  # fmt: skip
-        value = runner.run(batch.rows, np.ones(1), self.noise_levels.reshape(1, -1), self._n_threads)
+        value = runner.run(batch.rows[:], np.ones(1), self.noise_levels.reshape(1, -1), self._n_threads)
         if not (np.isfinite(value) and np.isfinite(gradient).all()):
             raise ValueError("The loss overflows float32: the input, the targets or the weights are too large.")
         return value, self._layout.unpack(gradient)

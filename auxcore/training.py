@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,14 +16,14 @@ from auxcore._checks import number, one_of, whole_number
 from auxcore._column_decay import decay_columns
 from auxcore._core.epoch import EpochRunner
 from auxcore._core.model import Model
-from auxcore._core.order import shuffled
+from auxcore._core.order import shuffle
+from auxcore._rows import RowNumbers, block_height, row_blocks, row_type, spans
 from auxcore.examples import CheckedExamples, Examples, as_examples
 from auxcore.losses import Loss, loss_for
 from auxcore.network import Network
 from auxcore.optimizers import OPTIMIZERS, Optimizer
 from auxcore.schedules import Schedule, check_schedule, factors
 
-_SCORES_PER_BLOCK = 2**20
 _PROBE_ROWS = 256
 _DEFAULT_AVERAGE_DECAY = 0.999
 
@@ -205,27 +205,34 @@ class Trainer:
         examples: CheckedExamples,
         schedule: Schedule,
         span: tuple[float, float],
-        shuffle: bool,
+        is_shuffled: bool,
         column_decay: float,
     ) -> float:
-        network, order = self.network, examples.rows
-        if shuffle:
-            order = shuffled(order, network.seed, self.epochs_run)
-        steps = -(-len(order) // self.batch_size)
+        network, n_rows, batch_size = self.network, len(examples.rows), self.batch_size
+        steps = -(-n_rows // batch_size)
         progress = span[0] + (span[1] - span[0]) / steps * np.arange(steps, dtype=np.float64)
         rates = self.optimizer.learning_rate * factors(schedule, progress)
-        levels = network.noise_levels[None]
-        for position, stack in enumerate(network.noise_stacks):
-            for place, neuron in enumerate(stack):
-                if neuron.schedule is not None:
-                    levels = np.broadcast_to(levels, (steps, *levels.shape[1:])).copy()
-                    levels[:, position, place] = factors(neuron.schedule, progress)
+        noise_factors = {
+            (position, place): factors(neuron.schedule, progress)
+            for position, stack in enumerate(network.noise_stacks)
+            for place, neuron in enumerate(stack)
+            if neuron.schedule is not None
+        }
+        order = _shuffled(examples, network.seed, self.epochs_run) if is_shuffled else examples.rows
         self._follow_network()
         self._revision = network._revision = network._revision + 1
         if column_decay:
             decay_columns(network, self._model.parameters, column_decay, rates)
+        loss, block_steps = 0.0, max(1, block_height() // batch_size)
         try:
-            loss = runner.run(order, rates, levels.reshape(len(levels), -1), network.n_threads)
+            for first in range(0, steps, block_steps):
+                block = slice(first, first + block_steps)
+                rows = np.asarray(order[block.start * batch_size : block.stop * batch_size], np.int64)
+                levels = network.noise_levels[None].repeat(len(rates[block]) if noise_factors else 1, axis=0)
+                for (position, place), values in noise_factors.items():
+                    levels[:, position, place] = values[block]
+                block_loss = runner.run(rows, rates[block], levels.reshape(len(levels), -1), network.n_threads)
+                loss += block_loss * (len(rows) / n_rows)
         finally:
             self.steps_taken, self.epochs_run = runner.steps_taken, self.epochs_run + 1
         network.noise_levels[:] = levels[-1]
@@ -247,19 +254,15 @@ class Trainer:
 
     def _probe(self, parameters: NDArray[np.float32], examples: CheckedExamples) -> float:
         """The loss that other weights would have on a few rows, spread over all those that count."""
-        rows = examples.rows
-        if examples.sample_weight is not None:
-            rows = rows[examples.sample_weight[rows] > 0]
-        few = examples._replace(rows=rows[:: -(-len(rows) // _PROBE_ROWS)].copy())
+        few = examples._replace(rows=_evenly_spread(examples, _PROBE_ROWS))
         try:
             return self._mean_loss(self.network._build_model(parameters), few)
         except ValueError:  # the rows are checked, so the output overflowed
             return math.inf
 
     def _mean_loss(self, model: Model, examples: CheckedExamples) -> float:
-        total, step = 0.0, max(1, _SCORES_PER_BLOCK // self.network.layers[-1].units)
-        for start in range(0, len(examples.rows), step):
-            rows = examples.rows[start : start + step]
+        total = 0.0
+        for rows in row_blocks(examples.rows, self.network.layers[-1].units):
             scores = model.predict(examples.X, self.network.n_threads, rows, self.loss.takes_raw_scores)
             losses = examples.targets.row_losses(scores, rows)
             total += float((losses if examples.sample_weight is None else losses * examples.sample_weight[rows]).sum())
@@ -300,6 +303,28 @@ def average_decay(average_weights: bool | float) -> float:
     if isinstance(average_weights, bool | np.bool_):
         return _DEFAULT_AVERAGE_DECAY * bool(average_weights)
     return number("average_weights", average_weights, below=1)
+
+
+def _shuffled(examples: CheckedExamples, seed: int, epoch: int) -> NDArray[Any]:
+    order = np.empty(len(examples.rows), row_type(examples.X.n_rows))
+    for span in spans(len(order)):
+        order[span] = examples.rows[span]
+    shuffle(order, seed, epoch)
+    return order
+
+
+def _evenly_spread(examples: CheckedExamples, most: int) -> RowNumbers:
+    """Every so many of the rows whose weight is above zero."""
+
+    def blocks() -> Iterator[RowNumbers]:
+        weight = examples.sample_weight
+        return (rows if weight is None else rows[weight[rows] > 0] for rows in row_blocks(examples.rows))
+
+    stride, seen, chosen = -(-sum(map(len, blocks())) // most), 0, []
+    for rows in blocks():
+        chosen.append(rows[-seen % stride :: stride].copy())
+        seen += len(rows)
+    return np.concatenate(chosen)
 
 
 def _progress_bar(epochs: int) -> Any:

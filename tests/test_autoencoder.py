@@ -9,7 +9,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import auxcore
 from auxcore import AuxMLPClassifier, AuxMLPRegressor, DenoisingAutoencoder, SemanticHasher
-from auxcore.estimators import reconstructing
 
 RANDOM = np.random.default_rng(0)
 FACTORS = RANDOM.normal(size=(2000, 2))
@@ -81,7 +80,7 @@ def test_results_do_not_depend_on_the_block_size(model, monkeypatch):
     gappy = np.where(np.eye(500, 8, dtype=bool), np.nan, TEST)
     methods = model.reconstruct, model.impute, model.reconstruction_error
     whole = [method(gappy) for method in methods]
-    monkeypatch.setattr(reconstructing, "_CELLS_PER_BLOCK", 24)
+    monkeypatch.setattr("auxcore._rows.BLOCK_CELLS", 24)
     for method, expected in zip(methods, whole, strict=True):
         np.testing.assert_array_equal(method(gappy), expected)
 

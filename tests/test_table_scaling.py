@@ -221,7 +221,7 @@ def test_bad_targets_are_refused():
 def test_wide_float32_targets_scale_in_blocks_as_they_would_whole(rng, monkeypatch, robust):
     y, weight = (rng.normal(size=(50, 21)) * np.arange(21) + 7).astype(np.float32), rng.random(50)
     whole = TargetScaler.fit(y.astype(np.float64), np.arange(40), sample_weight=weight, robust=robust)
-    monkeypatch.setattr("auxcore.tables.targets._BLOCK_CELLS", 70)
+    monkeypatch.setattr("auxcore._rows.BLOCK_CELLS", 70)
     blocked = TargetScaler.fit(y, np.arange(40), sample_weight=weight, robust=robust)
     assert_allclose([blocked.shift, blocked.scale], [whole.shift, whole.scale], rtol=1e-12)
     assert_allclose(blocked.transform(y)[:, 1:], (y - whole.shift)[:, 1:] / whole.scale[1:], atol=1e-6)

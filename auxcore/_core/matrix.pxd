@@ -7,6 +7,7 @@ cdef class Matrix:
     cdef readonly object source
     cdef readonly str name
     cdef readonly Py_ssize_t n_rows, n_columns
+    cdef Py_ssize_t first_row
     cdef object arrays
     cdef int view_dense(self, object X) except -1
     cdef int view_sparse(self, object X) except -1

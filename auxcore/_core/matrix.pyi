@@ -15,7 +15,7 @@ class Matrix:
     name: str
     n_rows: int
     n_columns: int
-    def __init__(self, X: Any, name: str = "X") -> None: ...
+    def __init__(self, X: Any, name: str = "X", first_row: int = 0) -> None: ...
     def check_cells(
         self,
         transform: Transform | None = None,

@@ -8,6 +8,8 @@ from libc.string cimport memcpy
 
 from auxcore._core cimport runtime
 
+from auxcore._rows import spans
+
 cnp.import_array()
 
 
@@ -40,10 +42,10 @@ cdef bint is_native_floats(object X) noexcept:
 
 
 cdef class Matrix:
-    """A dense array of any strides, or a SciPy sparse matrix."""
+    """A dense array of any strides, or a SciPy sparse matrix. Errors count its rows from `first_row`."""
 
-    def __init__(self, X, str name="X"):
-        self.name = name
+    def __init__(self, X, str name="X", Py_ssize_t first_row=0):
+        self.name, self.first_row = name, first_row
         if not cnp.PyArray_Check(X) and hasattr(X, "tocsr"):
             self.view_sparse(X)
         else:
@@ -84,7 +86,7 @@ cdef class Matrix:
         self.view.data, self.view.doubles = address(self.arrays[0]), X.dtype.itemsize == 8
         self.view.indices, self.view.indptr = address(self.arrays[1]), address(self.arrays[2])
         self.view.wide_indices = X.indices.dtype.itemsize == 8
-        self.view.longest_row = np.diff(X.indptr).max(initial=1)
+        self.view.longest_row = max([np.diff(offsets).max(initial=1) for offsets in offset_blocks(X.indptr)])
         return 0
 
     def check_cells(self, Transform transform=None, rows=None, float low=-INFINITY, float high=INFINITY,
@@ -122,7 +124,7 @@ cdef class Matrix:
             what = f"{value:g}, which is too large for float32,"
         else:
             what = f"{value:g}, where the loss needs values from {low:g} to {high:g},"
-        return ValueError(f"Input {self.name} contains {what} at row {row}, column {column}.")
+        return ValueError(f"Input {self.name} contains {what} at row {self.first_row + row}, column {column}.")
 
     def transformed(self, Transform transform=None, rows=None):
         """The rows as a network sees them: dense float32."""
@@ -137,13 +139,21 @@ cdef class Matrix:
         return out.base
 
 
+def offset_blocks(indptr):
+    return (indptr[span.start : span.stop + 1] for span in spans(len(indptr) - 1))
+
+
+def ever_falls(indptr):
+    return any((offsets[1:] < offsets[: len(offsets) - 1]).any() for offsets in offset_blocks(indptr))
+
+
 def check_compressed(X, name):
     lines, length = X.shape if X.format == "csr" else X.shape[::-1]
     indptr, indices = X.indptr, X.indices
     problem = None
     if indptr.dtype.kind not in "iu" or indices.dtype.kind not in "iu":
         problem = "its indices and indptr must be integers"
-    elif indptr.shape != (lines + 1,) or indptr[0] != 0 or (indptr[1:] < indptr[:lines]).any():
+    elif indptr.shape != (lines + 1,) or indptr[0] != 0 or ever_falls(indptr):
         problem = f"its indptr must be {lines + 1} offsets that start at 0 and never fall"
     elif indices.ndim != 1 or indices.shape != X.data.shape or indptr[lines] > indices.size:
         problem = "the lengths of its data and indices do not match its indptr"

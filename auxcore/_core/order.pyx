@@ -1,21 +1,20 @@
 """The order of an epoch's rows."""
 
-import numpy as np
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 
-from libc.stdint cimport int64_t, uint64_t
+ctypedef fused row_number:
+    uint32_t
+    int64_t
 
 
-def shuffled(const int64_t[::1] rows, uint64_t seed, uint64_t epoch):
-    """Fisher-Yates on SplitMix64. NumPy's shuffle would take a tenth of a small network's epoch."""
-    cdef int64_t[::1] order = np.empty(rows.shape[0], np.int64)
+def shuffle(row_number[::1] order, uint64_t seed, uint64_t epoch):
+    """Fisher-Yates on SplitMix64, in place. NumPy's shuffle would take a tenth of a small network's epoch."""
     cdef uint64_t state = mixed(mixed(seed) + epoch)
     cdef int64_t i, j
-    for i in range(rows.shape[0]):
+    for i in range(order.shape[0]):
         state += 0x9E3779B97F4A7C15ULL
         j = <int64_t>(<int64_t>(mixed(state) >> 12) * 2.0**-52 * (i + 1))
-        order[i] = order[j]
-        order[j] = rows[i]
-    return order.base
+        order[i], order[j] = order[j], order[i]
 
 
 cdef inline uint64_t mixed(uint64_t x) noexcept:

@@ -8,13 +8,13 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.utils import _safe_indexing
 
-from auxcore.examples import Examples, checked_weights
+from auxcore._rows import Rows
+from auxcore._weights import RowWeights, as_weights, checked_weights
+from auxcore.examples import Examples
 from auxcore.training import Callback
 
-Rows = NDArray[np.int64]
 _FEW_ROWS = 1000
 
 
@@ -50,10 +50,10 @@ def as_targets(y: Any) -> Any:
 
 
 def dense(y: Any) -> Any:
-    return y.toarray() if hasattr(y, "toarray") else y
+    return y.toarray() if hasattr(type(y), "toarray") else y
 
 
-def row_weights(n_rows: int, y: Any, sample_weight: Any) -> NDArray[np.float64] | None:
+def row_weights(n_rows: int, y: Any, sample_weight: Any) -> RowWeights | None:
     """Checks that y and the weights go with X's rows."""
     if not n_rows:
         raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
@@ -61,18 +61,9 @@ def row_weights(n_rows: int, y: Any, sample_weight: Any) -> NDArray[np.float64] 
         raise ValueError(f"X and y have inconsistent numbers of samples: {n_rows} and {y.shape[0]}.")
     if sample_weight is None:
         return None
-    weight = np.asarray(sample_weight, np.float64)
+    weight = as_weights(sample_weight)
     # The view is read-only, which keeps the user's array safe.
     return checked_weights(np.broadcast_to(weight, weight.shape or n_rows), n_rows)
-
-
-def weighted_rows(n_rows: int, weight: NDArray[np.float64] | None) -> Rows:
-    """A row of weight zero takes no part, in the scaling and the validation split either."""
-    if weight is None:
-        return np.arange(n_rows, dtype=np.int64)
-    if not weight.any():
-        raise ValueError("The weight is zero for every row; at least one sample_weight must be above zero.")
-    return np.flatnonzero(weight).astype(np.int64, copy=False)
 
 
 def categorical_columns(features: Any) -> list[str | int]:
@@ -106,6 +97,7 @@ def take_rows(data: Any, rows: Rows | None) -> Any:
     """Some rows of X or y, in the user's own container."""
     if rows is None:
         return data
+    rows = rows[:]
     if hasattr(data, "tocsr"):
         return data.tocsr()[rows]
     if isinstance(data, Mapping):

@@ -14,8 +14,8 @@ from sklearn.utils import Tags
 
 from auxcore._checks import number, one_of, whole_number
 from auxcore._core.matrix import Matrix, Transform
+from auxcore._rows import RowNumbers, Rows, all_rows, row_blocks
 from auxcore.columns import ColumnTransform
-from auxcore.estimators.arguments import Rows
 from auxcore.estimators.docstrings import with_shared_docs
 from auxcore.estimators.recipe import Recipe, is_auto
 from auxcore.estimators.reconstructing import (
@@ -25,9 +25,8 @@ from auxcore.estimators.reconstructing import (
     epochs_for,
     input_blocks,
     mean_input,
-    row_blocks,
 )
-from auxcore.examples import Examples
+from auxcore.examples import Examples, check_cells
 from auxcore.layers import Layer
 from auxcore.losses import Loss
 from auxcore.network import Network
@@ -165,7 +164,7 @@ class DenoisingAutoencoder(ReconstructingEstimator):
         """The error under one fixed corruption. The error on clean rows would favour a network that only copies."""
         columns = self.encoder_.column_transform
         rows = next(row_blocks(examples.row_numbers(), columns.n_inputs))
-        examples.X.check_cells(Transform(columns), examples.rows)
+        check_cells(examples.X, Transform(columns), examples.row_numbers())
         X, clean = examples.X.source[rows], examples.X.transformed(Transform(changed(columns, fill=np.nan)), rows)
 
         def error(network: Network) -> float:
@@ -215,7 +214,7 @@ class DenoisingAutoencoder(ReconstructingEstimator):
 
     def _decoded(self, network: Network, X: Matrix) -> NDArray[Any]:
         cells = np.empty((X.n_rows, self.n_features_in_), np.float64 if self.encoder_.is_numeric else object)
-        for rows in row_blocks(X.n_rows, self.network_.n_inputs):
+        for rows in row_blocks(all_rows(X.n_rows), self.network_.n_inputs):
             cells[rows] = decode(self.encoder_, network.predict(X, rows))
         return cells
 
@@ -227,11 +226,13 @@ class DenoisingAutoencoder(ReconstructingEstimator):
         """
         matrix = self._matrix(X)
         errors = np.empty((matrix.n_rows, self.n_features_in_) if per_column else matrix.n_rows)
-        for rows, block in self._cell_errors(matrix, np.arange(matrix.n_rows, dtype=np.int64), scaled):
+        for rows, block in self._cell_errors(matrix, all_rows(matrix.n_rows), scaled):
             errors[rows] = block if per_column else _row_means(block)
         return errors
 
-    def _cell_errors(self, X: Matrix, rows: Rows, scaled: bool = True) -> Iterator[tuple[Rows, NDArray[np.float64]]]:
+    def _cell_errors(
+        self, X: Matrix, rows: Rows, scaled: bool = True
+    ) -> Iterator[tuple[RowNumbers, NDArray[np.float64]]]:
         columns, owners = self.encoder_.column_transform, column_of_input(self.encoder_)
         targets = Transform(changed(columns, fill=np.nan))
         weights = self.error_weights_ if scaled else columns.scale**-2
@@ -245,7 +246,7 @@ class DenoisingAutoencoder(ReconstructingEstimator):
         matrix = self._matrix(X)
         if not matrix.n_rows:
             raise ValueError("calibrate needs at least one row.")
-        self.threshold_ = self._threshold(matrix, np.arange(matrix.n_rows, dtype=np.int64))
+        self.threshold_ = self._threshold(matrix, all_rows(matrix.n_rows))
         return self
 
     def _checked_rate(self) -> float:

@@ -11,10 +11,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils import Tags, check_random_state
 
-from auxcore._checks import number, whole_number
+from auxcore._checks import whole_number
 from auxcore._core.matrix import Matrix
-from auxcore.estimators import arguments, continuing
-from auxcore.estimators.arguments import Rows
+from auxcore._rows import RowNumbers, Rows
+from auxcore.estimators import arguments, continuing, splitting
 from auxcore.estimators.fitted import FittedNetwork
 from auxcore.estimators.monitor import Monitor, Scorer, loss_scorer
 from auxcore.estimators.recipe import Recipe, is_auto
@@ -89,6 +89,9 @@ class NetworkEstimator(FittedNetwork):
     def _examples(self, X: Matrix, y: Any, sample_weight: Any, rows: Rows | None) -> Examples:
         raise NotImplementedError
 
+    def _held_out(self, training: Examples, sample_weight: Any, rows: RowNumbers) -> Examples:
+        return training.held_out(rows, sample_weight)
+
     def _validation(self, examples: Examples) -> Examples | Callable[[Network], float]:
         """What picks the best epoch: examples for their loss, or a score to minimise."""
         return examples
@@ -97,8 +100,8 @@ class NetworkEstimator(FittedNetwork):
         """Scores an epoch on validation ``examples``, which were made from the user's X and y."""
         return loss_scorer(self.trainer_, self._validation(examples))
 
-    def _strata(self, y: Any) -> Any:
-        """Labels whose shares the validation split keeps."""
+    def _strata(self, y: Any) -> splitting.Strata:
+        """The class numbers whose shares the validation split keeps, from the numeric targets."""
         return None
 
     def _fit_encoder(self, X: Any, rows: Rows, recipe: Recipe, partial: bool) -> TableEncoder:
@@ -164,9 +167,9 @@ class NetworkEstimator(FittedNetwork):
             self.solver_recipe_ = self._tuned_recipe(X, y) if is_auto(self.solver) else Recipe.plain(self.solver)
         self.recipe_ = self.solver_recipe_.overridden_by(self.__dict__, partial)
         seed = self.network_.seed if continues else int(check_random_state(self.random_state).randint(2**31))
-        rows, held_out = arguments.weighted_rows(n_rows, weight), None
+        rows, held_out = splitting.weighted_rows(n_rows, weight), None
         if arguments.check_flag("early_stopping", self.recipe_.early_stopping) and X_val is None and not partial:
-            rows, held_out = self._held_out(rows, self._strata(y), seed)
+            rows, held_out = splitting.split(rows, self._strata(y), self.validation_fraction, seed)
         if continues:
             self._continue(partial)
         else:
@@ -180,7 +183,7 @@ class NetworkEstimator(FittedNetwork):
             validation = self._given_examples(X_val, y_val, weight_val)
             scorer = self._scorer(validation, X_val, y_val)
         elif held_out is not None:
-            validation = self._examples(matrix, y, weight, held_out)
+            validation = self._held_out(training, weight, held_out)
             scorer = self._scorer(validation, X, given_y)
         if not continues:
             self._initialise(training)
@@ -203,25 +206,6 @@ class NetworkEstimator(FittedNetwork):
         except ValueError as error:
             raise ValueError(f"In the validation set: {error}") from error
         return examples
-
-    def _held_out(self, rows: Rows, strata: Any, seed: int) -> tuple[Rows, Rows | None]:
-        kept, held = self._split(len(rows), None if strata is None else strata[rows], seed)
-        return rows[kept], None if held is None else rows[held]
-
-    def _split(self, n_rows: int, strata: Any, seed: int) -> tuple[Rows, Rows | None]:
-        """A systematic sample of the shuffled rows, sorted by stratum. Every stratum keeps a row to train on."""
-        fraction = number("validation_fraction", self.validation_fraction, below=1, above_low=True)
-        held = np.diff(np.floor(fraction * np.arange(n_rows + 1) + 1e-9)) > 0
-        order = np.random.default_rng(seed).permutation(n_rows)
-        if strata is not None:
-            order = order[np.argsort(strata[order], kind="stable")]
-            firsts = np.flatnonzero(np.r_[True, strata[order[1:]] != strata[order[:-1]]])
-            held[firsts] &= ~np.logical_and.reduceat(held, firsts)
-            is_shown = np.logical_or.reduceat(held, firsts)
-            sizes_of_absent = np.diff(firsts, append=n_rows) * ~is_shown
-            if is_shown.sum() == 1 and sizes_of_absent.max() > 1:  # One class alone would reward ignoring the others.
-                held[firsts[sizes_of_absent.argmax()]] = True
-        return np.sort(order[~held]), np.sort(order[held]) if held.any() else None
 
     def _fixed_parameters(self) -> dict[str, Any]:
         seed = int(self.random_state) if isinstance(self.random_state, Integral) else None

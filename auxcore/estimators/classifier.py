@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -13,11 +14,14 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags, column_or_1d
 
 from auxcore._core.matrix import Matrix
+from auxcore._rows import RowNumbers, Rows, row_blocks, spans
+from auxcore._weights import ClassWeights
 from auxcore.estimators import labels
-from auxcore.estimators.arguments import Rows, as_targets, dense, take_rows
+from auxcore.estimators.arguments import as_targets, dense
 from auxcore.estimators.docstrings import with_shared_docs
 from auxcore.estimators.monitor import Scorer
 from auxcore.estimators.recipe import Recipe, is_auto
+from auxcore.estimators.splitting import Strata
 from auxcore.estimators.supervised import SupervisedEstimator
 from auxcore.estimators.uncertainty import ClassificationUncertainty
 from auxcore.examples import Examples
@@ -33,12 +37,6 @@ _ADVICE = {
 _SMALLEST_PROBABILITY = np.finfo(np.float32).tiny
 _FEW_VALIDATION_ROWS = 5  # of one class
 _DOUBTED_ROWS = 0.1
-
-
-def _row_weights(examples: Examples) -> NDArray[np.float64]:
-    if examples.sample_weight is None:
-        return np.ones(examples.n_rows)
-    return np.asarray(examples.sample_weight[examples.row_numbers()], np.float64)
 
 
 @with_shared_docs
@@ -80,6 +78,11 @@ class AuxMLPClassifier(ClassificationUncertainty, ClassifierMixin, SupervisedEst
     class_weight: Any = None
     label_smoothing: float | str = "auto"
 
+    def _as_targets(self, y: Any) -> Any:
+        """A pandas column of text or categories stays as it is, since an array would hold an object for each row."""
+        is_column = hasattr(y, "iloc") and y.ndim == 1
+        return y if is_column and y.dtype.kind == "O" else super()._as_targets(y)
+
     def _read_targets(self, y: Any, sample_weight: Any, role: str) -> tuple[Any, Any]:
         is_multilabel = y.ndim == 2 and y.shape[1] > 1
         if role == "first":
@@ -89,14 +92,15 @@ class AuxMLPClassifier(ClassificationUncertainty, ClassifierMixin, SupervisedEst
         y = dense(y)
         found, places = labels.distinct(y if y.ndim == 1 else column_or_1d(y, warn=True))
         self.classes_ = vars(self).get("classes_", found)
-        y = labels.class_numbers(found, self.classes_, _ADVICE[role])[places]
+        numbers = labels.class_numbers(found, self.classes_, _ADVICE[role])
+        y = places if np.array_equal(numbers, np.arange(len(numbers))) else numbers[places]
         if role != "validation":
             is_weighted = self.class_weight is not None
             weights = labels.class_weights(self.class_weight, self.classes_, y, sample_weight) if is_weighted else None
             self.class_weight_ = weights
         if self.class_weight_ is None:
             return y, sample_weight
-        return y, self.class_weight_[y] * (1 if sample_weight is None else sample_weight)
+        return y, ClassWeights(self.class_weight_, y, sample_weight)
 
     def _read_indicators(self, y: Any) -> Any:
         if self.class_weight is not None:
@@ -110,9 +114,8 @@ class AuxMLPClassifier(ClassificationUncertainty, ClassifierMixin, SupervisedEst
             )
         return labels.indicators(y)
 
-    def _strata(self, y: Any) -> Any:
-        y = as_targets(y)
-        return labels.distinct(y)[1] if y.ndim == 1 else None
+    def _strata(self, y: Any) -> Strata:
+        return None if self.multilabel_ else y
 
     def _layers(self, recipe: Recipe) -> list[Layer]:
         output = Layer(len(self.classes_), "sigmoid" if self.multilabel_ else "softmax")
@@ -132,16 +135,22 @@ class AuxMLPClassifier(ClassificationUncertainty, ClassifierMixin, SupervisedEst
         """
         if self.multilabel_ or len(self.classes_) != 2 or not is_auto(self.scoring) or self.recipe_.label_smoothing:
             return examples
-        truth = take_rows(examples.y, examples.rows)[:, None] == np.arange(2)
-        if truth.sum(axis=0).min() >= _FEW_VALIDATION_ROWS:
+        y: Any = examples.y
+        blocks = functools.partial(row_blocks, examples.row_numbers())
+        counts = np.asarray(sum(np.bincount(y[rows], minlength=2) for rows in blocks()))
+        if counts.min() >= _FEW_VALIDATION_ROWS:
             return examples
         # A row that was added to the split must not raise its class's share.
-        weights = _row_weights(examples) * (truth @ (np.bincount(examples.y, minlength=2) / truth.sum(axis=0).clip(1)))
+        factors = sum(np.bincount(y[span], minlength=2) for span in spans(len(y))) / counts.clip(1)
+        total = sum((examples.weights_of(rows) * factors[y[rows]]).sum() for rows in blocks())
         doubt = _DOUBTED_ROWS / examples.n_rows
-        targets = np.where(truth, 1 - doubt, doubt) * (weights / weights.sum())[:, None]
-        return lambda network: float(
-            -(targets * log_softmax(network.predict(examples.X, examples.rows, raw=True), axis=1)).sum()
-        )
+
+        def block_loss(network: Network, rows: RowNumbers) -> float:
+            weights = examples.weights_of(rows) * factors[y[rows]] / total
+            targets = np.where(y[rows, None] == np.arange(2), 1 - doubt, doubt) * weights[:, None]
+            return float(-(targets * log_softmax(network.predict(examples.X, rows, raw=True), axis=1)).sum())
+
+        return lambda network: sum(block_loss(network, rows) for rows in blocks())
 
     def _metric(self, scoring: Any) -> Any:
         if scoring != "neg_log_loss":
@@ -154,15 +163,17 @@ class AuxMLPClassifier(ClassificationUncertainty, ClassifierMixin, SupervisedEst
     def _own_scorer(self, examples: Examples) -> Scorer | None:
         if self.multilabel_:
             return None  # Rows with every label right are too few to guide the early epochs.
-        truth, places = take_rows(examples.y, examples.rows), np.arange(examples.n_rows)
-        weights = _row_weights(examples)
-        total = weights.sum()
+        y: Any = examples.y
 
         def accuracy_and_loss() -> tuple[float, float]:
-            probabilities = self.network_.predict(examples.X, examples.rows)
-            losses = -np.log(np.maximum(probabilities[places, truth], _SMALLEST_PROBABILITY))
-            is_right = probabilities.argmax(axis=1) == truth
-            return float(weights[is_right].sum() / total), float((weights * losses).sum() / total)
+            right = loss = total = 0.0
+            for rows in row_blocks(examples.row_numbers(), len(self.classes_)):
+                probabilities, weights = self.network_.predict(examples.X, rows), examples.weights_of(rows)
+                losses = -np.log(np.maximum(probabilities[np.arange(len(rows)), y[rows]], _SMALLEST_PROBABILITY))
+                right += weights[probabilities.argmax(axis=1) == y[rows]].sum()
+                loss += (weights * losses).sum()
+                total += weights.sum()
+            return float(right / total), float(loss / total)
 
         return accuracy_and_loss
 
@@ -215,7 +226,7 @@ class AuxMLPClassifier(ClassificationUncertainty, ClassifierMixin, SupervisedEst
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that `predict` gets right, with every label right for a multi-label target."""
-        y = self._as_targets(y)
+        y = super()._as_targets(y)
         if y.dtype.kind in "OT":  # scikit-learn refuses numbers and booleans that are held as objects.
             if self.__sklearn_is_fitted__() and self.multilabel_:
                 y = labels.indicators(y)

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from auxcore._rows import row_blocks
+from auxcore._weights import weights_of
 from auxcore.examples import Examples
 from auxcore.layers import Layer
 from auxcore.losses import loss_for
@@ -52,12 +54,14 @@ def weigh_against_earlier(examples: Examples, weight: Any, count: int, mean: flo
 
     ``count`` and ``mean`` describe the earlier rows. Returns them with these rows included.
     """
-    own_mean = 1.0 if weight is None else float((weight[examples.row_numbers()] / examples.n_rows).sum())
+    shares = ((weights_of(weight, rows) / examples.n_rows).sum() for rows in row_blocks(examples.row_numbers()))
+    own_mean = 1.0 if weight is None else float(sum(shares))
     count += examples.n_rows
     mean += (own_mean - mean) * (examples.n_rows / count)
     if mean and (factor := np.float32(own_mean / mean)) != 1:
-        weights = np.ones(examples.X.n_rows, np.float32) if examples.sample_weight is None else examples.sample_weight
-        examples.sample_weight = weights * factor
+        if examples.sample_weight is None:
+            examples.sample_weight = np.ones(examples.X.n_rows, np.float32)
+        examples.sample_weight *= factor
     return count, mean
 
 

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from auxcore._core.matrix import Matrix, Transform
+from auxcore._rows import Rows, all_rows, row_blocks
 from auxcore.columns import ColumnTransform
-from auxcore.estimators.arguments import Rows
-from auxcore.estimators.reconstructing import changed, row_blocks, sample_of
+from auxcore.estimators.reconstructing import changed, sample_of
+from auxcore.examples import check_cells
 from auxcore.tables.scaling import SortedColumns
 from auxcore.tables.sources import Table, open_table
 
@@ -32,7 +33,7 @@ def looks_like_words(X: Any) -> bool:
     data = Matrix(data).source
     if np.fmin.reduce(data.data if sparse.issparse(data) else data, axis=None) < 0:
         return False
-    sample = sparse.csr_array(data[sample_of(data, np.arange(data.shape[0]))])
+    sample = sparse.csr_array(data[sample_of(data, all_rows(data.shape[0]))])
     values = sample.data[sample.data > 0]
     if len(values) < _WORD_DENSITY * sample.shape[0] * sample.shape[1]:
         return True
@@ -50,17 +51,24 @@ def word_blocks(X: Matrix, columns: ColumnTransform, rows: Rows) -> Iterator[Any
 
 
 def _lengths(X: Matrix, columns: ColumnTransform, rows: Rows) -> NDArray[np.float64]:
-    return np.concatenate([np.sqrt(block.power(2).sum(axis=1)) for block in word_blocks(X, columns, rows)])
+    lengths, done = np.empty(len(rows)), 0
+    for block in word_blocks(X, columns, rows):
+        lengths[done : done + block.shape[0]] = np.sqrt(block.power(2).sum(axis=1))
+        done += block.shape[0]
+    return lengths
 
 
 def _typical(lengths: NDArray[np.float64]) -> float:
-    return float(np.median(lengths[lengths > 0])) if lengths.any() else 1.0
+    """The median of those above zero. It reorders ``lengths``."""
+    lengths.sort()
+    positive = lengths[np.searchsorted(lengths, 0, "right") :]
+    return float(np.median(positive, overwrite_input=True)) if len(positive) else 1.0
 
 
 def word_weights(X: Matrix, rows: Rows) -> ColumnTransform:
     """Brings counts and TF-IDF alike to a capped term frequency times the square of the IDF."""
     plain = ColumnTransform(X.n_columns, fill=0)
-    X.check_cells(Transform(plain), rows, 0)
+    check_cells(X, Transform(plain), rows, 0)
     documents, logs = np.zeros(X.n_columns), np.zeros(X.n_columns)
     for block in word_blocks(X, plain, rows):
         documents += np.bincount(block.indices, minlength=X.n_columns)
@@ -83,12 +91,13 @@ def _usual_values(idf: NDArray[np.float64], documents: NDArray[np.float64], logs
 def document_weights(X: Matrix, columns: ColumnTransform) -> NDArray[np.float64]:
     """Weights under which a long document counts for no more in the loss than a typical one."""
     X.check_cells(Transform(columns), None, 0)
-    return 1 / np.maximum(_lengths(X, columns, np.arange(X.n_rows)), WORD_ROW_LENGTH)
+    lengths = _lengths(X, columns, all_rows(X.n_rows))
+    return np.divide(1, np.maximum(lengths, WORD_ROW_LENGTH, out=lengths), out=lengths)
 
 
 def vector_scaling(X: Matrix, rows: Rows) -> ColumnTransform:
     """Centres the columns, unless X is sparse, and gives them one scale, so that distances keep their order."""
-    X.check_cells(Transform(ColumnTransform(X.n_columns, fill=0)), rows)
+    check_cells(X, Transform(ColumnTransform(X.n_columns, fill=0)), rows)
     sample = X.source[sample_of(X.source, rows)].astype(np.float64)
     centre = np.zeros(X.n_columns)
     if sparse.issparse(sample):

@@ -12,12 +12,12 @@ from sklearn.utils import Tags
 
 from auxcore._checks import one_of, whole_number
 from auxcore._core.matrix import Matrix
-from auxcore.estimators.arguments import Rows
+from auxcore._rows import RowNumbers, Rows, all_rows, row_blocks
 from auxcore.estimators.docstrings import with_shared_docs
 from auxcore.estimators.hash_inputs import document_weights, looks_like_words, vector_scaling, word_blocks, word_weights
 from auxcore.estimators.hash_start import start_on_principal_directions
 from auxcore.estimators.recipe import Recipe, is_auto
-from auxcore.estimators.reconstructing import ReconstructingEstimator, as_targets, epochs_for, mean_input, row_blocks
+from auxcore.estimators.reconstructing import ReconstructingEstimator, as_targets, epochs_for, mean_input
 from auxcore.examples import Examples
 from auxcore.layers import Layer
 from auxcore.noise import Gaussian
@@ -113,10 +113,15 @@ class SemanticHasher(ReconstructingEstimator):
             Layer(self.encoder_.column_transform.n_inputs, _OUTPUT_OF_LOSS[self.loss_name_]),
         ]
 
+    def _document_weights(self, X: Matrix) -> NDArray[np.float64] | None:
+        return document_weights(X, self.encoder_.column_transform) if self._has_words and self.standardize else None
+
     def _examples(self, X: Matrix, y: Any, sample_weight: Any, rows: Rows | None) -> Examples:
-        columns = self.encoder_.column_transform
-        weights = document_weights(X, columns) if self._has_words and self.standardize else None
-        return Examples(X, X, weights, rows=rows, target_transform=as_targets(columns))
+        targets = as_targets(self.encoder_.column_transform)
+        return Examples(X, X, self._document_weights(X), rows=rows, target_transform=targets)
+
+    def _held_out(self, training: Examples, sample_weight: Any, rows: RowNumbers) -> Examples:
+        return training.held_out(rows, self._document_weights(training.X))
 
     def _initialise(self, examples: Examples) -> None:
         """The decoder starts at the typical row, or else the bits would saturate to serve as its bias."""
@@ -135,7 +140,7 @@ class SemanticHasher(ReconstructingEstimator):
 
     def _code_blocks(self, X: Any) -> Iterator[NDArray[np.float32]]:
         matrix = self._matrix(X)
-        blocks = row_blocks(matrix.n_rows, self.network_.layers[self.code_layer_].units)
+        blocks = row_blocks(all_rows(matrix.n_rows), self.network_.layers[self.code_layer_].units)
         return (self.network_.activations(matrix, self.code_layer_, rows) for rows in blocks)
 
     def transform(self, X: Any) -> NDArray[np.uint8]:

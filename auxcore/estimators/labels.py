@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
+from functools import reduce
 from numbers import Real
 from typing import Any
 
@@ -10,26 +12,49 @@ import numpy as np
 from numpy.typing import NDArray
 
 from auxcore._checks import number
+from auxcore._rows import spans
+from auxcore._weights import weights_of
 from auxcore.tables.cells import to_label
 
 _MISSING = "y contains NaN or another missing label. Leave out the rows whose target is missing."
 
 
-def distinct(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
-    """The sorted labels, and each row's place among them."""
-    if y.dtype.kind in "OT":
-        cells = y.tolist()
-        found = set(cells)
+def distinct(y: Any) -> tuple[NDArray[Any], NDArray[np.int32]]:
+    """The sorted labels of an array or a pandas Series, and each row's place among them, which may be y itself."""
+    cells = y.array if hasattr(y, "iloc") else y
+
+    def blocks() -> Iterator[tuple[slice, NDArray[Any]]]:
+        return ((span, np.asarray(cells[span])) for span in spans(len(y)))
+
+    is_objects = y.dtype.kind in "OT"
+    if is_objects:
+        found: set[Any] = set()
+        for _, block in blocks():
+            found.update(block.tolist())
         if all(isinstance(label, str) for label in found):  # Hashing is many times quicker than sorting objects.
-            places = {label: place for place, label in enumerate(sorted(found))}
-            return np.array(list(places), object), np.fromiter(map(places.__getitem__, cells), np.int32, len(cells))
+            numbers, places = {label: place for place, label in enumerate(sorted(found))}, np.empty(len(y), np.int32)
+            for span, block in blocks():
+                places[span] = np.fromiter(map(numbers.__getitem__, block.tolist()), np.int32, len(block))
+            return np.array(list(numbers), object), places
         if any(to_label(label) is None for label in found if not isinstance(label, str)):
             raise ValueError(_MISSING)
         if not all(isinstance(label, Real | np.bool_) for label in found):
             types = sorted({type(label).__name__ for label in found})
             raise ValueError(f"Unknown label type: y must hold only text or only numbers, but it has {types}.")
-        y = np.array(cells)
-    labels = np.unique(y)
+
+    def typed(block: NDArray[Any]) -> NDArray[Any]:
+        return np.array(block.tolist()) if is_objects else block
+
+    labels = reduce(np.union1d, (_checked(np.unique(typed(block))) for _, block in blocks()))
+    if y.dtype == np.int32 and np.array_equal(labels, np.arange(len(labels))):
+        return labels, np.asarray(y)
+    places = np.empty(len(y), np.int32)
+    for span, block in blocks():
+        places[span] = np.searchsorted(labels, typed(block))
+    return labels, places
+
+
+def _checked(labels: NDArray[Any]) -> NDArray[Any]:
     if (labels != labels).any():
         raise ValueError(_MISSING)
     if labels.dtype.kind == "f":
@@ -37,7 +62,7 @@ def distinct(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
             raise ValueError("y contains infinity.")
         if (labels != np.floor(labels)).any():
             raise ValueError("Unknown label type: continuous. Classes must be discrete; try AuxMLPRegressor.")
-    return labels, np.searchsorted(labels, y).astype(np.int32)  # a third of the memory of return_inverse
+    return labels
 
 
 def class_numbers(labels: NDArray[Any], classes: NDArray[Any], advice: str) -> NDArray[np.int32]:
@@ -51,19 +76,22 @@ def class_numbers(labels: NDArray[Any], classes: NDArray[Any], advice: str) -> N
 def indicators(y: Any) -> Any:
     """A multi-label target as numbers, dense or sparse as it came."""
     values = y.data if hasattr(y, "tocsr") else y
+    blocks = (values[span] for span in spans(len(values), math.prod(values.shape[1:])))
     try:
-        is_binary = values.dtype.kind in "biufO" and bool(((values == 0) | (values == 1)).all())
+        is_binary = values.dtype.kind in "biufO" and all(((block == 0) | (block == 1)).all() for block in blocks)
     except TypeError:  # pandas.NA has no truth value.
         is_binary = False
     if not is_binary:
         raise ValueError("A y with several columns is multi-label, so it must hold only 0 and 1.")
-    return y.astype(np.float32, copy=False)
+    return y if y.dtype == np.float64 else y.astype(np.float32, copy=False)
 
 
 def class_weights(class_weight: Any, classes: NDArray[Any], y: NDArray[np.int32], weight: Any) -> NDArray[np.float64]:
     """A weight for each class. "balanced" gives every class present the same total, counting the rows' own weights."""
     if isinstance(class_weight, str) and class_weight == "balanced":
-        totals = np.bincount(y, weight, len(classes))
+        totals = np.zeros(len(classes))
+        for span in spans(len(y)):
+            totals += np.bincount(y[span], None if weight is None else weights_of(weight, span), len(classes))
         share = totals.sum() / max(1, np.count_nonzero(totals))
         return np.asarray(np.divide(share, totals, out=np.ones(len(classes)), where=totals > 0))
     if not isinstance(class_weight, Mapping):

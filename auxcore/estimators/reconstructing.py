@@ -11,16 +11,15 @@ from numpy.typing import NDArray
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from auxcore._core.matrix import Matrix, Transform
+from auxcore._rows import RowNumbers, Rows, row_blocks, shuffled_places
 from auxcore.columns import ColumnTransform
-from auxcore.estimators.arguments import Rows
 from auxcore.estimators.base import NetworkEstimator
 from auxcore.estimators.recipe import Recipe
-from auxcore.examples import Examples
+from auxcore.examples import Examples, check_cells
 from auxcore.layers import Layer
 from auxcore.network import Network
 from auxcore.tables import TableEncoder
 
-_CELLS_PER_BLOCK = 2**20
 _SAMPLE_CELLS = 2**22
 
 
@@ -75,22 +74,15 @@ class ReconstructingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin,
         return self.encoder_, self._without_noise(slice(self.code_layer_ + 1), self.network_.transform)
 
 
-def row_blocks(rows: Rows | int, width: int) -> Iterator[Rows]:
-    """Row numbers, in blocks small enough to hold densely at this width. There is always at least one."""
-    numbers = np.arange(rows, dtype=np.int64) if isinstance(rows, int) else rows
-    step = max(1, _CELLS_PER_BLOCK // width)
-    return (numbers[start : start + step] for start in range(0, max(len(numbers), 1), step))
-
-
-def sample_of(X: Any, rows: Rows, most: int = 2**15) -> Rows:
+def sample_of(X: Any, rows: Rows, most: int = 2**15) -> RowNumbers:
     """A fixed random choice of rows, with a bounded number of stored cells."""
     count = min(max(512, _SAMPLE_CELLS * X.shape[0] // max(X.size, 1)), most)  # A sparse size counts only entries.
-    return np.sort(np.random.default_rng(0).permutation(rows)[:count])
+    return np.sort(rows[shuffled_places(len(rows), 0)[:count]])
 
 
 def input_blocks(X: Matrix, columns: ColumnTransform, rows: Rows) -> Iterator[NDArray[np.float32]]:
     transform = Transform(columns)
-    X.check_cells(transform, rows)
+    check_cells(X, transform, rows)
     return (X.transformed(transform, block) for block in row_blocks(rows, columns.n_inputs))
 
 

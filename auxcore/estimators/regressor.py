@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +14,7 @@ from sklearn.utils import Tags
 
 from auxcore._checks import number, one_of
 from auxcore._core.matrix import Matrix
-from auxcore.estimators.arguments import Rows, dense, take_rows
+from auxcore._rows import RowNumbers, Rows, row_blocks
 from auxcore.estimators.docstrings import with_shared_docs
 from auxcore.estimators.monitor import Scorer
 from auxcore.estimators.recipe import Recipe
@@ -22,7 +24,7 @@ from auxcore.examples import Examples
 from auxcore.layers import Layer
 from auxcore.losses import Loss
 from auxcore.tables import TargetScaler
-from auxcore.tables.targets import as_target_floats
+from auxcore.tables.targets import as_target_numbers, value_range
 
 LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "poisson")
 
@@ -78,11 +80,11 @@ class AuxMLPRegressor(RegressionUncertainty, RegressorMixin, SupervisedEstimator
         if y.dtype.kind in "mM":
             raise ValueError(f"y holds times ({y.dtype}). Turn them into numbers in a unit of your choice.")
         try:
-            y = as_target_floats(dense(y))
+            y = as_target_numbers(y)
         except (TypeError, ValueError) as error:
             raise ValueError(f"y must hold numbers, none missing; for labels use AuxMLPClassifier. {error}") from None
-        if self.loss == "poisson" and (y < 0).any():
-            raise ValueError(f"The Poisson loss needs a y that is never negative, but it has {np.nanmin(y):g}.")
+        if self.loss == "poisson" and (least := value_range(y)[0]) < 0:
+            raise ValueError(f"The Poisson loss needs a y that is never negative, but it has {least:g}.")
         return y, sample_weight
 
     def _learn_targets(self, y: Any, rows: Rows, sample_weight: Any, partial: bool) -> None:
@@ -111,13 +113,24 @@ class AuxMLPRegressor(RegressionUncertainty, RegressorMixin, SupervisedEstimator
     def _own_scorer(self, examples: Examples) -> Scorer | None:
         if self.loss != "squared_error":
             return None
-        truth = take_rows(examples.y, examples.rows).astype(np.float64)
-        weights = None if examples.sample_weight is None else take_rows(examples.sample_weight, examples.rows)
-        variance = np.average((truth - np.average(truth, 0, weights)) ** 2, 0, weights)
-        variance[variance < 1e-12 * np.square(truth).max(axis=0) + 1e-300] = 1  # R² is undefined for a constant
+
+        def blocks() -> Iterator[tuple[RowNumbers, NDArray[np.float64]]]:
+            for rows in row_blocks(examples.row_numbers(), self.n_outputs_):
+                yield rows, examples.targets_of(rows).astype(np.float64)
+
+        total = sum(examples.weights_of(rows).sum() for rows in row_blocks(examples.row_numbers()))
+
+        def average(term: Callable[[RowNumbers, NDArray[np.float64]], Any]) -> NDArray[np.float64]:
+            sums = ((term(rows, truth) * examples.weights_of(rows)[:, None]).sum(axis=0) for rows, truth in blocks())
+            return np.asarray(sum(sums) / total)
+
+        mean = average(lambda _, truth: truth)
+        variance = average(lambda _, truth: (truth - mean) ** 2)
+        largest = reduce(np.maximum, (np.square(truth).max(axis=0) for _, truth in blocks()))
+        variance[variance < 1e-12 * largest + 1e-300] = 1  # R² is undefined for a constant
 
         def r2() -> tuple[float, float]:
-            errors = np.average((self.network_.predict(examples.X, examples.rows) - truth) ** 2, 0, weights)
+            errors = average(lambda rows, truth: (self.network_.predict(examples.X, rows) - truth) ** 2)
             return 1 - float((errors / variance).mean()), 0.0
 
         return r2
@@ -134,7 +147,8 @@ class AuxMLPRegressor(RegressionUncertainty, RegressorMixin, SupervisedEstimator
         return tags
 
     def _examples(self, X: Matrix, y: Any, sample_weight: Any, rows: Rows | None) -> Examples:
-        return Examples(X, self.target_scaler_.transform(y), sample_weight, rows=rows)
+        targets, transform = self.target_scaler_.as_read(y)
+        return Examples(X, Matrix(targets, "y"), sample_weight, rows=rows, target_transform=transform)
 
     def _in_target_units(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
         return self.target_scaler_.inverse_transform(outputs).reshape(*outputs.shape[:-1], *self.target_shape_)

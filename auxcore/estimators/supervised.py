@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
-from auxcore.estimators.arguments import Rows, as_targets, take_rows
+from auxcore._rows import Rows
+from auxcore.estimators.arguments import as_targets, take_rows
 from auxcore.estimators.base import NetworkEstimator
 from auxcore.estimators.monitor import Scorer
 from auxcore.estimators.recipe import Recipe
@@ -73,7 +74,7 @@ class SupervisedEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Net
         if scoring == "loss":
             return super()._scorer(examples, X, y)
         scorer = self._metric(scoring)
-        X, y = take_rows(X, examples.rows), take_rows(y, examples.rows)
+        X, y = take_rows(X, examples.rows), as_targets(take_rows(y, examples.rows))
         weights = {}
         if examples.sample_weight is not None:
             weights["sample_weight"] = take_rows(examples.sample_weight, examples.rows)

@@ -11,6 +11,8 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 
 from auxcore._checkpoint import DivergenceError
+from auxcore._rows import all_rows
+from auxcore.estimators import labels, splitting
 from auxcore.estimators.arguments import as_callbacks, as_targets, dense, take_rows
 from auxcore.sweep.results import Trial
 from auxcore.sweep.space import Point, Space
@@ -54,8 +56,9 @@ def check_test_labels(estimator: Any, problem: Problem) -> None:
 
 def hold_out(estimator: Any, rows: Part) -> tuple[Part, Part]:
     """Training and validation rows, split as the estimator itself would."""
-    n_rows = rows.y.shape[0]
-    parts = estimator._split(n_rows, estimator._strata(rows.y), estimator.random_state)
+    n_rows, y = rows.y.shape[0], as_targets(rows.y)
+    strata = labels.distinct(y)[1] if is_classifier(estimator) and y.ndim == 1 else None
+    parts = splitting.split(all_rows(n_rows), strata, estimator.validation_fraction, estimator.random_state)
     if parts[1] is None:
         raise ValueError(f"{n_rows} rows leave none to validate on. Raise validation_fraction, or give X_val.")
     training, validation = (Part(take_rows(rows.X, part), take_rows(rows.y, part)) for part in parts)

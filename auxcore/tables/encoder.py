@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import reprlib
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, get_args
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from auxcore._checks import whole_number
 from auxcore._core.matrix import check_compressed
+from auxcore._rows import RowNumbers, RowsExcept, row_blocks, some_rows
 from auxcore.columns import ColumnTransform
 from auxcore.tables.cells import Matcher
 from auxcore.tables.inputs import Options, dense_inputs, sparse_inputs
@@ -30,17 +31,11 @@ _COLUMN_CLASSES = {column_class.kind: column_class for column_class in get_args(
 _FIELD_TYPES: dict[str, Any] = {"name": str, "was_empty": bool, "levels": list, "pooled": list, "features": list}
 
 
-def _sample_rows(rows: NDArray[np.intp], cells_per_row: float) -> NDArray[np.intp]:
-    return _at_most(rows, int(np.clip(SAMPLE_CELLS / max(cells_per_row, 1), MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS)))
+def _sample_rows(rows: RowNumbers | RowsExcept, cells_per_row: float) -> RowNumbers:
+    return some_rows(rows, int(np.clip(SAMPLE_CELLS / max(cells_per_row, 1), MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS)))
 
 
-def _at_most(rows: NDArray[np.intp], size: int) -> NDArray[np.intp]:
-    if len(rows) <= size:
-        return rows
-    return rows[np.sort(np.random.default_rng(0).choice(len(rows), size, replace=False))]
-
-
-def _sparse_sample(X: Any, rows: NDArray[np.intp]) -> Any:
+def _sparse_sample(X: Any, rows: RowNumbers | RowsExcept) -> Any:
     check_compressed(X, "X")  # SciPy trusts its arrays
     sample = X[_sample_rows(rows, X.nnz / X.shape[0])].astype(np.float64, copy=False)
     sample.sum_duplicates()
@@ -83,7 +78,7 @@ class TableEncoder:
     def fit(
         cls,
         X: Any,
-        rows: ArrayLike | None = None,
+        rows: ArrayLike | RowsExcept | None = None,
         *,
         standardize: bool = True,
         clip: bool = True,
@@ -123,7 +118,10 @@ class TableEncoder:
         elif isinstance(data, np.ndarray):
             sample = _refuse_infinity(data[_sample_rows(training, data.shape[1])], "X")
             encoder.column_transform = dense_inputs(
-                sample, None, lambda index: _refuse_infinity(data[training, index], "X"), options
+                sample,
+                None,
+                lambda at: (_refuse_infinity(data[rows, at], "X") for rows in row_blocks(training)),
+                options,
             )
         else:
             sample = _sparse_sample(data, training)
@@ -135,7 +133,7 @@ class TableEncoder:
     def _fit_table(
         cls,
         table: Table,
-        training: NDArray[np.intp],
+        training: RowNumbers | RowsExcept,
         options: Options,
         max_levels: int,
         categorical: Collection[str | int],
@@ -146,17 +144,17 @@ class TableEncoder:
         if unknown := set(categorical) - set(names) - set(range(len(names))):
             raise ValueError(f"categorical names columns that X lacks: {sorted(unknown, key=str)}.")
         rows = _sample_rows(training, len(names))
-        level_rows = _at_most(training, LEVEL_SAMPLE_ROWS)
+        level_rows = cache(lambda: some_rows(training, LEVEL_SAMPLE_ROWS))
 
         def count_levels(index: int, most: int) -> Column:
-            return fit_column(names[index], table.column(index, level_rows), True, most)
+            return fit_column(names[index], table.column(index, level_rows()), True, most)
 
         columns = []
         for index, name in enumerate(names):
             values = table.column(index, rows)
             is_categorical = name in categorical or index in categorical or table.is_categorical(index)
             column = fit_column(name, values, is_categorical, max_levels)
-            is_thinly_sampled = len(rows) < len(level_rows) and isinstance(column, CategoryColumn)
+            is_thinly_sampled = len(rows) < len(training) and isinstance(column, CategoryColumn)
             if is_thinly_sampled and len(set(values.tolist())) > FEW_LEVELS:
                 column = count_levels(index, max_levels)
             columns.append(column)
@@ -169,10 +167,11 @@ class TableEncoder:
         sample = np.array(parts).T
         origins = [(index, part) for index, column in enumerate(columns) for part in range(len(column.n_codes))]
 
-        def whole_column(matrix_column: int) -> NDArray[Any]:
+        def whole_column(matrix_column: int) -> Iterator[NDArray[Any]]:
             index, part = origins[matrix_column]
-            values = columns[index].encode(table.column(index, training))[part]
-            return _refuse_infinity(values, f"Column {names[index]!r}")
+            for block in row_blocks(training):
+                values = columns[index].encode(table.column(index, block))[part]
+                yield _refuse_infinity(values, f"Column {names[index]!r}")
 
         dtype = "float64" if needs_float64(SortedColumns(sample)) else "float32"
         encoder = cls(len(names), columns, table.names is not None, dtype)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -90,12 +90,25 @@ def _add_bins(
     inputs.add_ramps(source[chosen], np.where(is_below, upper, lower), np.where(is_below, lower, upper), height)
 
 
+def _condensed(blocks: Iterable[NDArray[Any]], usual: float) -> NDArray[Any]:
+    """The values other than ``usual``, and only so many copies of it as keep the quartiles where they were."""
+    others, n_usual = [], 0
+    for block in blocks:
+        is_usual = block == usual
+        n_usual += int(np.count_nonzero(is_usual))
+        others.append(block[~(is_usual | np.isnan(block))])
+    return np.concatenate([*others, np.full(min(n_usual, 8 * sum(map(len, others))), usual)])
+
+
 def dense_inputs(
-    sample: NDArray[Any], columns: list[Column] | None, whole_column: Callable[[int], NDArray[Any]], options: Options
+    sample: NDArray[Any],
+    columns: list[Column] | None,
+    whole_column: Callable[[int], Iterable[NDArray[Any]]],
+    options: Options,
 ) -> ColumnTransform:
     """The inputs for an encoded sample. ``columns`` is None for a plain matrix.
 
-    ``whole_column`` gives all training rows of a matrix column; it is asked only where the sample looks constant.
+    ``whole_column`` gives a matrix column's training rows in blocks; it is asked only where the sample looks constant.
     """
     n_columns = sample.shape[1]
     columns = columns or [NumberColumn("")] * n_columns
@@ -108,8 +121,8 @@ def dense_inputs(
     quantities = SortedColumns(sample[:, source])
     shifts, spreads, keeps_zeros = dense_scaling(quantities, is_given[source])
     for index in np.flatnonzero((spreads == 0) & ~raw):
-        values = whole_column(source[index])
-        if not (values == shifts[index]).all():
+        values = _condensed(whole_column(source[index]), shifts[index])
+        if len(values):
             (shifts[index],), (spreads[index],) = robust_spreads(SortedColumns(values[:, None]))
     # A constant's weights are never trained, so it is muted, unless its changing is what the model is to notice.
     is_muted = (spreads == 0) & options.clip & (not options.partial)

@@ -12,14 +12,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from auxcore._rows import RowNumbers, RowsExcept, all_rows
+
 Rows = NDArray[np.intp] | slice
 NUMERIC_KINDS = "fiub"
 
 
-def row_indices(n_rows: int, rows: ArrayLike | None) -> NDArray[np.intp]:
+def row_indices(n_rows: int, rows: ArrayLike | RowsExcept | None) -> RowNumbers | RowsExcept:
     """The positions that indices or a mask select; all for None."""
     if rows is None:
-        return np.arange(n_rows)
+        return all_rows(n_rows)
+    if isinstance(rows, RowsExcept):
+        return rows
     rows = np.asarray(rows)
     if not rows.size:
         return np.arange(0)
@@ -67,6 +71,10 @@ class Table:
         """Many numeric columns at once, where that is possible and quicker than one by one."""
         return None
 
+    def float32_view(self) -> NDArray[np.float32] | None:
+        """The whole table, if it is one float32 array already."""
+        return None
+
 
 class _PandasTable(Table):
     def column(self, index: int, rows: Rows) -> NDArray[Any]:
@@ -90,6 +98,12 @@ class _PandasTable(Table):
         if all(isinstance(dtype, np.dtype) and dtype.kind in NUMERIC_KINDS for dtype in set(block.dtypes.tolist())):
             return np.asarray(block.to_numpy(np.float64))
         return None
+
+    def float32_view(self) -> NDArray[np.float32] | None:
+        if set(self.data.dtypes.tolist()) != {np.dtype(np.float32)}:
+            return None
+        head = self.data.iloc[:1]  # Where columns are held apart, each conversion is a new copy.
+        return np.asarray(self.data.to_numpy()) if np.may_share_memory(head.to_numpy(), head.to_numpy()) else None
 
 
 class _PolarsTable(Table):

@@ -2,35 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from auxcore._core.matrix import Matrix
+from auxcore._rows import Rows, RowsExcept, block_height, row_blocks, some_rows, spans
+from auxcore._weights import RowWeights, checked_weights, largest_and_total, weights_of
+from auxcore.columns import ColumnTransform
 from auxcore.tables.scaling import IQR_OF_NORMAL, Floats
-from auxcore.tables.sources import row_indices
+from auxcore.tables.sources import NUMERIC_KINDS, row_indices
 
-# Targets may have thousands of columns, so they are worked on in blocks and never widened to float64 whole.
-_BLOCK_CELLS = 2**18
+_QUARTILE_ROWS = 2**16
 
 
-def as_target_floats(y: ArrayLike) -> NDArray[Any]:
+def as_target_numbers(y: Any) -> Any:
+    """An array or CSR matrix of numbers, which is y itself if it is one."""
+    if hasattr(y, "tocsr"):
+        return Matrix(y, "y").source
     values = np.asarray(y)
-    return values if values.dtype == np.float32 else np.asarray(values, np.float64)
+    return values if values.dtype.kind in NUMERIC_KINDS else np.asarray(values, np.float64)
 
 
-def _is_finite(values: NDArray[Any]) -> bool:
-    return bool(np.isfinite([values.min(initial=0), values.max(initial=0)]).all())
+def value_range(values: Any) -> Floats:
+    """The least and the greatest cell, counting a 0. Both are NaN if any cell is."""
+    cells = values if isinstance(values, np.ndarray) else values.data
+    return np.array([cells.min(initial=0), cells.max(initial=0)], np.float64)
 
 
-def _as_columns(y: ArrayLike) -> NDArray[Any]:
-    values = as_target_floats(y)
+def _as_columns(y: Any) -> Any:
+    values = as_target_numbers(y)
     if values.ndim not in (1, 2) or 0 in values.shape[1:]:
         raise ValueError(f"y must have shape (rows,) or (rows, outputs), not {values.shape}.")
-    if not _is_finite(values):
+    if not np.isfinite(value_range(values)).all():
         raise ValueError("y contains NaN or infinity.")
     return values[:, None] if values.ndim == 1 else values
+
+
+def _floats(block: Any) -> Floats:
+    return np.asarray(block if isinstance(block, np.ndarray) else block.toarray(), np.float64)
 
 
 def _quartiles(values: Floats, weights: Floats) -> Floats:
@@ -38,20 +51,30 @@ def _quartiles(values: Floats, weights: Floats) -> Floats:
     return values[order[np.searchsorted(np.cumsum(weights[order]), [0.25, 0.5, 0.75])]]
 
 
-def _shift_and_scale(values: Floats, weights: Floats, center: bool, robust: bool) -> tuple[Floats, Floats]:
-    """Overwrites ``values``."""
+def _shift_and_scale(values: Any, rows: Rows, weight: RowWeights, center: bool, robust: bool) -> tuple[Floats, Floats]:
+    largest, total = largest_and_total(weight, rows)
+
+    def blocks() -> Iterator[tuple[Floats, Floats]]:
+        """Targets, and their shares of the weight. There may be thousands of outputs, so y is never widened whole."""
+        for block in row_blocks(rows, values.shape[1]):
+            yield _floats(values[block]), weights_of(weight, block) / largest / total
+
     # Dividing by a power of two is exact, and keeps the squares from overflowing or vanishing.
-    unit = np.ldexp(1.0, np.frexp(np.abs(values).max(axis=0))[1] - 1)
-    values /= unit
-    if center:
-        heaviest = values[weights.argmax()]
-        shift = heaviest + weights @ (values - heaviest)  # Exact for a constant, and for any large offset.
-        scale = np.sqrt(weights @ (values - shift) ** 2)
-        if robust:
-            lower, shift, upper = np.transpose([_quartiles(column, weights) for column in values.T])
-            scale = np.where(upper > lower, (upper - lower) / IQR_OF_NORMAL, scale)
-    else:
-        shift, scale = np.zeros_like(unit), weights @ np.abs(values)
+    sizes = reduce(np.maximum, (np.abs(block).max(axis=0) for block, _ in blocks()))
+    unit = np.ldexp(1.0, np.frexp(sizes)[1] - 1)
+    if not center:
+        return np.zeros_like(unit), sum(shares @ np.abs(block / unit) for block, shares in blocks()) * unit
+    heaviest = next(block[shares.argmax()] for block, shares in blocks() if shares.max() == 1 / total) / unit
+    # Exact for a constant, and for any large offset.
+    shift = heaviest + sum(shares @ (block / unit - heaviest) for block, shares in blocks())
+    scale = np.sqrt(sum(shares @ (block / unit - shift) ** 2 for block, shares in blocks()))
+    if robust:
+        sample = some_rows(rows, _QUARTILE_ROWS)
+        shares = weights_of(weight, sample) / weights_of(weight, sample).max()
+        shares /= shares.sum()
+        groups = (_floats(values[sample, span]) / unit[span] for span in spans(len(unit), len(sample)))
+        lower, shift, upper = np.transpose([_quartiles(column, shares) for group in groups for column in group.T])
+        scale = np.where(upper > lower, (upper - lower) / IQR_OF_NORMAL, scale)
     return shift * unit, scale * unit
 
 
@@ -73,7 +96,7 @@ class TargetScaler:
     def fit(
         cls,
         y: ArrayLike,
-        rows: ArrayLike | None = None,
+        rows: ArrayLike | RowsExcept | None = None,
         *,
         sample_weight: ArrayLike | None = None,
         standardize: bool = True,
@@ -92,38 +115,55 @@ class TargetScaler:
         values = _as_columns(y)
         if not standardize:
             return cls(np.zeros(values.shape[1]), np.ones(values.shape[1]))
-        weights = np.asarray(np.broadcast_to(1.0, len(values)) if sample_weight is None else sample_weight, np.float64)
-        if weights.shape != (len(values),) or not np.isfinite(weights).all() or (weights < 0).any():
-            raise ValueError(f"sample_weight must be {len(values)} finite numbers, none negative.")
-        training = row_indices(len(values), rows)
-        if not weights.all():
-            training = training[weights[training] > 0]
+        n_rows = values.shape[0]
+        weight = np.broadcast_to(1.0, n_rows) if sample_weight is None else checked_weights(sample_weight, n_rows)
+        training = row_indices(n_rows, rows)
+        if sample_weight is not None and not all(weight[block].all() for block in row_blocks(training)):
+            training = np.concatenate([block[weight[block] > 0] for block in row_blocks(training)])
         if not len(training):
             raise ValueError("There are no training rows, or every sample_weight is zero.")
-        weights = weights[training] / weights[training].max()
-        weights /= weights.sum()
-        width = max(8, _BLOCK_CELLS // len(training))
-        blocks = (values[training, first : first + width] for first in range(0, values.shape[1], width))
-        shift, scale = np.hstack(
-            [_shift_and_scale(np.asarray(block, np.float64), weights, center, robust) for block in blocks]
-        )
+        shift, scale = _shift_and_scale(values, training, weight, center, robust)
         return cls(shift, np.where(scale > 0, scale, np.maximum(np.abs(shift), 1)) if partial else scale)
 
     def transform(self, y: ArrayLike) -> NDArray[np.float32]:
         """The network's targets, as (rows, outputs)."""
+        values = self._own_columns(y)
+        if isinstance(values, np.ndarray) and values.dtype == np.float32 and self._is_identity:
+            return values
+        scaled = np.empty(values.shape, np.float32)
+        with np.errstate(over="ignore"):
+            for span in spans(*values.shape):
+                scaled[span] = (_floats(values[span]) - self.shift) / self._divisors
+        if not np.isfinite(value_range(scaled)).all():
+            raise ValueError("y has values too far from the training targets' scale for float32.")
+        return scaled
+
+    def as_read(self, y: Any) -> tuple[Any, ColumnTransform | None]:
+        """Targets, and the ``target_transform`` under which `Examples` read them as `transform` would give them.
+
+        Floats are scaled as they are read, unless they fit in one block: steps are a little quicker on a copy.
+        """
+        values = self._own_columns(y)
+        with np.errstate(over="ignore"):
+            factors = 1 / self._divisors
+        is_readable = values.dtype in (np.float32, np.float64) and np.isfinite(factors).all()
+        if not is_readable or values.shape[0] <= block_height(values.shape[1]):
+            return self.transform(values), None
+        return values, None if self._is_identity else ColumnTransform(len(factors), shift=self.shift, scale=factors)
+
+    @property
+    def _is_identity(self) -> bool:
+        return bool(not self.shift.any() and (self.scale == 1).all())
+
+    @property
+    def _divisors(self) -> Floats:
+        return np.where(self.scale > 0, self.scale, np.inf)
+
+    def _own_columns(self, y: Any) -> Any:
         values = _as_columns(y)
         if values.shape[1] != len(self.shift):
             raise ValueError(f"y has {values.shape[1]} outputs, but the model was trained on {len(self.shift)}.")
-        if values.dtype == np.float32 and not self.shift.any() and (self.scale == 1).all():
-            return values
-        scaled, divisor = np.empty(values.shape, np.float32), np.where(self.scale > 0, self.scale, np.inf)
-        height = max(1, _BLOCK_CELLS // values.shape[1])
-        with np.errstate(over="ignore"):
-            for first in range(0, len(values), height):
-                scaled[first : first + height] = (values[first : first + height] - self.shift) / divisor
-        if not _is_finite(scaled):
-            raise ValueError("y has values too far from the training targets' scale for float32.")
-        return scaled
+        return values
 
     def inverse_transform(self, outputs: ArrayLike) -> Floats:
         """The network's (..., outputs) in the user's units. A standard deviation is only multiplied by ``scale``."""

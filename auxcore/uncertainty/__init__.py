@@ -1,1 +1,1 @@
-"""The maths of error bars, on a `Network` and NumPy alone. The estimators wrap it."""
+"""The maths of error bars, on a `Network` and plain arrays. The estimators wrap it."""

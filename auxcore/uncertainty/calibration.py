@@ -11,22 +11,22 @@ from __future__ import annotations
 
 import math
 import zlib
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
 from auxcore._core.matrix import Matrix
+from auxcore._rows import RowNumbers, all_rows, row_blocks, some_rows
 from auxcore.examples import Examples
 from auxcore.network import Network
 from auxcore.uncertainty import noise_shape
 from auxcore.uncertainty.noise_shape import NoiseShape
 from auxcore.uncertainty.sampling import TINY, Floats, model_variance, samples_needed
 
-Rows = NDArray[np.int64]
-
 _JUST_BELOW = 1 - 1e-12  # so that 0.9 * 10 does not round up to a tenth score
 _MAX_VALIDATION_ROWS = 10_000
+_MOST_RESIDUALS, _ENOUGH_ROWS = 2**20, 2000  # With many outputs, fewer rows are used, but never fewer than these.
 _NOISE_ROWS = 512  # training rows behind a noise level; smaller batches are averaged with earlier ones
 _FEW_ROWS = 20  # held-out rows too few to set a noise level alone
 _HALF_TRUST_ROWS = 300  # a shape learned from few rows is partly chance, and a power below 1 flattens it
@@ -76,8 +76,7 @@ def after_training(
     """``earlier`` is the state before this fit, if it went on from another. Its scores never carry over."""
     rows_trained, split = epochs * training.n_rows, None
     if validation is not None and validation.X is training.X:
-        held_out = validation.row_numbers()
-        split = zlib.crc32(held_out.tobytes() + _targets(validation, held_out).tobytes())
+        split = _split_checksum(validation, network.widths[-1])
         if earlier is not None and earlier["split_checksum"] != split:
             validation = split = None  # An earlier fit may have trained on these rows.
     state = _from_training_rows(network, training, rows_trained, earlier)
@@ -85,11 +84,24 @@ def after_training(
     return state if validation is None else _with_validation_rows(state, network, validation, rows_trained)
 
 
+def _split_checksum(validation: Examples, outputs: int) -> int:
+    checksum, held_out = 0, validation.row_numbers()
+    for rows in row_blocks(held_out):
+        checksum = zlib.crc32(rows.tobytes(), checksum)
+    for rows in row_blocks(held_out, outputs):
+        checksum = zlib.crc32(_targets(validation, rows).tobytes(), checksum)
+    return checksum
+
+
+def _most_rows(network: Network, limit: int) -> int:
+    return min(limit, max(_ENOUGH_ROWS, _MOST_RESIDUALS // network.widths[-1]))
+
+
 def _from_training_rows(
     network: Network, training: Examples, rows_trained: int, earlier: Calibration | None
 ) -> Calibration:
     steps = noise_shape.affordable_steps(network, training.n_rows, rows_trained)
-    rows = _some(training.row_numbers(), noise_shape.MAX_ROWS if steps else _NOISE_ROWS)
+    rows = some_rows(training.row_numbers(), _most_rows(network, noise_shape.MAX_ROWS) if steps else _NOISE_ROWS)
     residuals = _targets(training, rows) - network.predict(training.X, rows)
     outputs, trust = residuals.shape[1], len(rows) / (len(rows) + _HALF_TRUST_ROWS)
     state = Calibration(
@@ -113,17 +125,17 @@ def _from_training_rows(
 
 
 def _with_validation_rows(state: Calibration, network: Network, validation: Examples, rows_trained: int) -> Calibration:
-    rows = validation.row_numbers()
+    counted = validation.row_numbers()
     if validation.sample_weight is not None:
-        rows = rows[validation.sample_weight[rows] > 0]
-    X, rows = validation.X, _some(rows, _MAX_VALIDATION_ROWS)
+        counted = np.concatenate([rows[validation.sample_weight[rows] > 0] for rows in row_blocks(counted)])
+    X, rows = validation.X, some_rows(counted, _most_rows(network, _MAX_VALIDATION_ROWS))
     means = network.predict(X, rows).astype(np.float64)
     residuals = _targets(validation, rows) - means
 
     # Sampling gets a tenth of the training's work, where a row cost about three passes.
     size = noise_shape.count_weights(network.widths)
     affordable = np.clip(0.3 * rows_trained * size, *_SAMPLING_WORK) / (size * samples_needed(network))
-    sampled = _some(np.arange(len(rows), dtype=np.int64), max(_FEW_ROWS, int(affordable)))
+    sampled = some_rows(all_rows(len(rows)), max(_FEW_ROWS, int(affordable)))
     variance = model_variance(network, Matrix(X.source[rows[sampled]]), means[sampled])
     typical, is_complete = variance.mean(axis=0), len(sampled) == len(rows)
 
@@ -138,7 +150,7 @@ def _with_validation_rows(state: Calibration, network: Network, validation: Exam
 def recalibrated(state: Calibration, network: Network, examples: Examples) -> Calibration:
     """New scores and a new noise level. These rows have no say in the widths' shape, so the guarantee is exact."""
     means = network.predict(examples.X).astype(np.float64)
-    residuals = _targets(examples, examples.row_numbers()) - means
+    residuals = _targets(examples, examples.row_numbers()[:]) - means
     state = _scored(state, residuals, shape_of(state, examples.X), model_variance(network, examples.X, means))
     state["weights_checksum"] = weights_checksum(network)
     return state
@@ -180,7 +192,7 @@ def _likeliest_noise_level(residuals: Floats, shape: Floats, variance: Floats) -
     return np.asarray(levels[np.argmin(costs, axis=0), np.arange(levels.shape[1])])
 
 
-def shape_of(state: Calibration, X: Matrix, rows: Rows | None = None) -> Floats:
+def shape_of(state: Calibration, X: Matrix, rows: RowNumbers | None = None) -> Floats:
     if state["shape"] is None:
         return np.ones((X.n_rows if rows is None else len(rows), len(state["power"])))
     return np.asarray(noise_shape.relative_size(state["shape"], X, rows) ** (2 * state["power"]))
@@ -206,11 +218,5 @@ def conformal_quantile(scores: Floats, coverage: float) -> Floats:
     return np.asarray(scores[rank - 1])
 
 
-def _targets(examples: Examples, rows: Rows) -> Floats:
-    y: Any = examples.y
-    return np.asarray(y[rows], np.float64)
-
-
-def _some(rows: Rows, limit: int) -> Rows:
-    """A random choice, since a stride could fall in step with the data."""
-    return rows if len(rows) <= limit else np.sort(np.random.default_rng(0).choice(rows, limit, replace=False))
+def _targets(examples: Examples, rows: RowNumbers) -> Floats:
+    return examples.targets_of(rows).astype(np.float64)

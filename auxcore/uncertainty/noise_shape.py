@@ -5,10 +5,11 @@ The regressor's own hidden units would not do: they ignore whatever changes the 
 
 from __future__ import annotations
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from auxcore._checkpoint import DivergenceError
 from auxcore._core.matrix import Matrix
@@ -52,8 +53,7 @@ def learn(model: Network, X: Matrix, rows: NDArray[np.int64], residuals: Floats,
     sizes = np.abs(residuals)
     sizes = np.minimum(sizes / np.maximum(sizes.mean(axis=0), TINY), _LARGEST_TARGET)
     sizes /= np.maximum(sizes.mean(axis=0), TINY)
-    targets = np.zeros((X.n_rows, sizes.shape[1]), np.float32)
-    targets[rows] = sizes
+    targets = Matrix(_only_at(rows, sizes.astype(np.float32), X.n_rows), "y")
     aside, used = np.split(np.random.default_rng(model.seed).permutation(rows), [len(rows) // 4])
     used = used[: steps * _BATCH // 4]
     layers = [Layer(_UNITS, "relu"), Layer(sizes.shape[1], "exp")]
@@ -74,8 +74,17 @@ def learn(model: Network, X: Matrix, rows: NDArray[np.int64], residuals: Floats,
     lowest, highest = np.quantile(seen, [0.005, 0.995], axis=0)
     shape = NoiseShape(network=network, lowest=lowest, highest=highest)
     predicted = relative_size(shape, X, aside)
-    gains = (targets[aside] * (1 - 1 / predicted) - np.log(predicted)).sum(axis=1)  # in Laplace log-likelihood
+    gains = (targets.transformed(None, aside) * (1 - 1 / predicted) - np.log(predicted)).sum(
+        axis=1
+    )  # in Laplace log-likelihood
     return shape if gains.mean() > gains.std() / len(gains) ** 0.5 else None
+
+
+def _only_at(rows: NDArray[np.int64], values: NDArray[np.float32], n_rows: int) -> Any:
+    """A matrix of ``n_rows`` rows that has ``values`` at the sorted ``rows``, and holds nothing for the others."""
+    count, width = values.shape
+    starts = np.repeat(np.arange(count + 1, dtype=np.int32) * width, np.diff(rows, prepend=-1, append=n_rows))
+    return sparse.csr_array((values.ravel(), np.tile(np.arange(width, dtype=np.int32), count), starts), (n_rows, width))
 
 
 def relative_size(shape: NoiseShape, X: Matrix, rows: NDArray[np.int64] | None = None) -> Floats:
