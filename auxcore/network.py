@@ -5,6 +5,7 @@ from __future__ import annotations
 import secrets
 import threading
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -245,13 +246,16 @@ class Network:
         """
         voting = one_of("statistic", statistic, ("mean", "mode")) == "mode"
         X, outputs = _as_matrix(X), self.layers[-1].units
-        total = np.zeros((X.n_rows, max(outputs, 2) if voting else outputs))
-        for rows, samples in self.sample_blocks(X, n_samples, seed=seed):
-            if voting:
-                winners = samples.argmax(axis=2, keepdims=True) if outputs > 1 else samples > 0.5
-                samples = winners == np.arange(total.shape[1])
-            total[rows] += samples.sum(axis=0, dtype=np.float64)
-        return total.argmax(axis=1) if voting else (total / n_samples).astype(np.float32)
+        result = np.empty(X.n_rows, np.intp) if voting else np.empty((X.n_rows, outputs), np.float32)
+        for rows, pieces in groupby(self.sample_blocks(X, n_samples, seed=seed), lambda piece: piece[0]):
+            total = np.zeros((rows.stop - rows.start, max(outputs, 2) if voting else outputs))
+            for _, samples in pieces:
+                if voting:
+                    winners = samples.argmax(axis=2, keepdims=True) if outputs > 1 else samples > 0.5
+                    samples = winners == np.arange(total.shape[1])
+                total += samples.sum(axis=0, dtype=np.float64)
+            result[rows] = total.argmax(axis=1) if voting else total / n_samples
+        return result
 
     def loss_and_gradient(
         self,

@@ -184,7 +184,7 @@ def test_a_row_encodes_alike_alone_and_across_blocks(frame, monkeypatch):
     whole = encoder.encode(frame)
     assert_array_equal(encoder.encode(frame.iloc[[7]]), whole[[7]])
     assert encoder.encode(frame.iloc[:0]).shape == (0, whole.shape[1])
-    monkeypatch.setattr("auxcore.tables.encoder.BLOCK_CELLS", 1)
+    monkeypatch.setattr("auxcore._rows.BLOCK_ROWS", 64)
     assert_array_equal(encoder.encode(pd.concat([frame] * 3)), np.tile(whole, (3, 1)))
 
 

@@ -6,8 +6,7 @@ cdef class Matrix:
     cdef aux_matrix view
     cdef readonly object source
     cdef readonly str name
-    cdef readonly Py_ssize_t n_rows, n_columns
-    cdef Py_ssize_t first_row
+    cdef readonly Py_ssize_t n_rows, n_columns, first_row
     cdef object arrays
     cdef int view_dense(self, object X) except -1
     cdef int view_sparse(self, object X) except -1

@@ -13,6 +13,7 @@ class Transform:
 class Matrix:
     source: Any
     name: str
+    first_row: int
     n_rows: int
     n_columns: int
     def __init__(self, X: Any, name: str = "X", first_row: int = 0) -> None: ...

@@ -16,6 +16,8 @@ from auxcore._core cimport runtime
 from auxcore._core.matrix cimport address, aligned_zeros, as_matrix, select
 from auxcore._core.team cimport join_team, team_slot, thread_seconds, wall_seconds
 
+from auxcore._rows import BLOCK_CELLS, spans
+
 cnp.import_array()
 
 # In multiplications, counted as if nothing were skipped.
@@ -26,6 +28,7 @@ cdef double BETWEEN_SIGNAL_CHECKS = 1e10
 
 # Up to here, reading the weights costs more than using them, so threads share the weights and not the rows.
 cdef int FEW_ROWS = 32
+cdef Py_ssize_t WORTH_CONVERTING_IN_BLOCKS = BLOCK_CELLS
 
 
 cdef class Model:
@@ -86,12 +89,20 @@ cdef class Model:
         return request
 
     def predict(self, X, n_threads, rows=None, bint raw=False):
+        if rows is None and is_large_and_not_floats(X):
+            return self.predict_in_blocks(X, n_threads, raw)
         cdef Matrix matrix = as_matrix(X)
         cdef aux_request request = self.request(matrix)
         cdef cnp.npy_intp[2] shape = [matrix.n_rows if rows is None else len(rows), self.n_outputs]
         out = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT, 0)
         request.raw, request.out = raw, <float *>address(out)
         self.run(&request, matrix, rows, n_threads)
+        return out
+
+    def predict_in_blocks(self, X, n_threads, bint raw):
+        out = np.empty((len(X), self.n_outputs), np.float32)
+        for span in spans(len(X), max(X.shape[1], self.n_outputs)):
+            out[span] = self.predict(Matrix(X[span], "X", span.start), n_threads, None, raw)
         return out
 
     def sample(self, X, n_threads, rows, int count, uint64_t seed, uint64_t first_sample, int64_t first_row=0,
@@ -152,6 +163,13 @@ cdef class Model:
             matrix.check_cells(self.transform, rows)
             raise ValueError("The network's output overflows float32: the input or the weights are too large.")
         return 0
+
+
+cdef inline bint is_large_and_not_floats(object X) noexcept:
+    """Whether X is an array, such as of pixels' bytes, that is better converted a block at a time."""
+    if not cnp.PyArray_Check(X) or cnp.PyArray_TYPE(X) == cnp.NPY_FLOAT or cnp.PyArray_TYPE(X) == cnp.NPY_DOUBLE:
+        return False
+    return cnp.PyArray_NDIM(X) == 2 and cnp.PyArray_SIZE(X) > WORTH_CONVERTING_IN_BLOCKS
 
 
 # A task is a chunk of rows and a group of samples.

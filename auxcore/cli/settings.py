@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import ast
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -48,10 +48,13 @@ _SETTINGS: dict[str, tuple[str, Any, str, str]] = {
 }
 
 
-def add_settings(parser: argparse.ArgumentParser) -> None:
+def add_settings(parser: argparse.ArgumentParser, without: Collection[str] = ()) -> None:
     group = parser.add_argument_group("model", "What is not given is chosen from the data.")
     for flag, (name, parse, metavar, text) in _SETTINGS.items():
-        group.add_argument(flag, dest=name, type=parse, metavar=metavar, help=text)
+        if flag in without:
+            parser.set_defaults(**{name: None})
+        else:
+            group.add_argument(flag, dest=name, type=parse, metavar=metavar, help=text)
     text = "hold out rows to pick the best epoch; intervals and anomaly thresholds come from them too"
     group.add_argument("--early-stopping", action=argparse.BooleanOptionalAction, help=text)
     group.add_argument("--seed", type=int, default=0, metavar="N", help="fixes weights, order and noise (default: 0)")

@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     where = group.add_mutually_exclusive_group()
     where.add_argument("--jobs", type=count, default=-1, metavar="N", help="processes (default: one for each core)")
     where.add_argument("--scheduler", metavar="ADDRESS", help="run the trials on this Dask scheduler's workers")
-    add_settings(parser)
+    add_settings(parser, without=["--bits"])
 
 
 def run(args: argparse.Namespace) -> None:

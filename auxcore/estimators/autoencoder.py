@@ -193,14 +193,17 @@ class DenoisingAutoencoder(ReconstructingEstimator):
 
     def reconstruct(self, X: Any) -> NDArray[Any]:
         """X restored, in its own units: floats, or objects if the table has categories or dates."""
-        matrix = self._matrix(X)
-        return self._decoded(self.network_, matrix)
+        return np.asarray(self._by_blocks(X, lambda matrix: self._decoded(self.network_, matrix)))
 
     def impute(self, X: Any) -> NDArray[Any]:
         """A copy of X, laid out as by `reconstruct`, with only its missing cells replaced."""
-        matrix = self._matrix(X)
-        cells, missing = given_cells(self.encoder_, X)
-        columns, network = self.encoder_.column_transform, self._without_noise(slice(None))
+        network, data = self._without_noise(slice(None)), open_table(X)
+        return np.asarray(self._by_blocks(data, lambda matrix: self._imputed(network, data, matrix), self.n_outputs_))
+
+    def _imputed(self, network: Network, data: Any, matrix: Matrix) -> NDArray[Any]:
+        """The rows of ``data`` that ``matrix`` encodes."""
+        cells, missing = given_cells(self.encoder_, data, slice(matrix.first_row, matrix.first_row + matrix.n_rows))
+        columns = self.encoder_.column_transform
         matrix.check_cells(Transform(columns))
         with_gaps = Transform(changed(columns, fill=np.nan))
         for rows in row_blocks(np.flatnonzero(missing.any(axis=1)), self.network_.n_inputs):
@@ -224,7 +227,9 @@ class DenoisingAutoencoder(ReconstructingEstimator):
         ``per_column=True`` gives (rows, columns), with NaN for missing cells. Errors are in units of each column's
         spread, so that they can be compared and added. ``scaled=False`` gives them in the columns' own units.
         """
-        matrix = self._matrix(X)
+        return np.asarray(self._by_blocks(X, lambda matrix: self._errors(matrix, per_column, scaled)))
+
+    def _errors(self, matrix: Matrix, per_column: bool = False, scaled: bool = True) -> NDArray[np.float64]:
         errors = np.empty((matrix.n_rows, self.n_features_in_) if per_column else matrix.n_rows)
         for rows, block in self._cell_errors(matrix, all_rows(matrix.n_rows), scaled):
             errors[rows] = block if per_column else _row_means(block)
@@ -260,10 +265,11 @@ class DenoisingAutoencoder(ReconstructingEstimator):
 
     def is_anomaly(self, X: Any) -> NDArray[np.bool_]:
         """Whether each row's error exceeds ``threshold_``."""
-        errors = self.reconstruction_error(X)
+        self._require_fitted()
         if self.threshold_ is None:
             raise ValueError("The last fit held out no rows, so there is no threshold. Call calibrate on unseen rows.")
-        return errors > self.threshold_
+        threshold = self.threshold_
+        return np.asarray(self._by_blocks(X, lambda matrix: self._errors(matrix) > threshold, 1))
 
     @property
     def _n_features_out(self) -> int:

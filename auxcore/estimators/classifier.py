@@ -204,12 +204,13 @@ class AuxMLPClassifier(ClassificationUncertainty, ClassifierMixin, SupervisedEst
 
     def predict_proba(self, X: Any) -> NDArray[np.float32]:
         """Probabilities as (rows, classes), in the order of ``classes_``, from one pass without noise."""
-        matrix = self._encode(X)
-        return self.network_.predict(matrix)
+        return np.asarray(self._by_blocks(X, lambda matrix: self.network_.predict(matrix)))
 
     def predict_log_proba(self, X: Any) -> NDArray[np.float32]:
         """The logarithm of `predict_proba`, which stays finite where a probability rounds to zero."""
-        matrix = self._encode(X)
+        return np.asarray(self._by_blocks(X, self._log_probabilities, self.n_outputs_))
+
+    def _log_probabilities(self, matrix: Matrix) -> NDArray[np.float32]:
         probabilities = self.network_.predict(matrix)
         logarithms = np.log(np.maximum(probabilities, _SMALLEST_PROBABILITY))
         if (is_lost := probabilities < 1e-30).any():
@@ -219,7 +220,10 @@ class AuxMLPClassifier(ClassificationUncertainty, ClassifierMixin, SupervisedEst
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Each row's likeliest class; for a multi-label target, (rows, labels) with 1 for each likely label."""
-        probabilities = self.predict_proba(X)
+        return np.asarray(self._by_blocks(X, self._likeliest, self.n_outputs_))
+
+    def _likeliest(self, matrix: Matrix) -> NDArray[Any]:
+        probabilities = self.network_.predict(matrix)
         if self.multilabel_:
             return (probabilities > 0.5).astype(np.int64)
         return np.asarray(self.classes_[probabilities.argmax(axis=1)])
@@ -237,7 +241,7 @@ class AuxMLPClassifier(ClassificationUncertainty, ClassifierMixin, SupervisedEst
 
     def sample(self, X: Any, n_samples: int = 50) -> NDArray[np.float32]:
         """Class probabilities with fresh noise, as (n_samples, rows, classes)."""
-        matrix = self._encode(X)
+        matrix = self._matrix(X)
         return self.network_.sample(matrix, n_samples)
 
     def __sklearn_tags__(self) -> Tags:

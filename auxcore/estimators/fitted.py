@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -46,16 +47,33 @@ class FittedNetwork(BaseEstimator):
         if "network_" not in vars(self):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
-    def _encode(self, X: Any) -> Any:
-        """X as the matrix that ``network_`` takes. Every use of the network passes here, so it follows n_threads."""
+    def _ready_encoder(self) -> TableEncoder:
+        """Every use of the network passes here, so it follows n_threads."""
         self._require_fitted()
         if self.network_.n_threads != self.n_threads:
             self.network_.n_threads = self.n_threads
-        return self.encoder_.encode(X)
+        return self.encoder_
 
     def _matrix(self, X: Any, name: str = "X") -> Matrix:
-        """The same, viewed once for several passes."""
-        return Matrix(self._encode(X), name)
+        """All of X as the matrix that ``network_`` takes, viewed once for several passes."""
+        return Matrix(self._ready_encoder().encode(X), name)
+
+    def _by_blocks(self, X: Any, compute: Callable[[Matrix], Any], width: int = 0) -> Any:
+        """What ``compute``, which gives an array or a tuple of arrays with a row for each of its own, would give on X.
+
+        ``width`` is that of its temporary arrays, if it has any.
+        """
+        n_rows, blocks = self._ready_encoder().encode_blocks(X, width)
+        results: list[NDArray[Any]] = []
+        for block in blocks:
+            result = compute(block)
+            if block.n_rows == n_rows:
+                return result
+            parts = result if isinstance(result, tuple) else (result,)
+            results = results or [np.empty((n_rows, *part.shape[1:]), part.dtype) for part in parts]
+            for whole, part in zip(results, parts, strict=True):
+                whole[block.first_row : block.first_row + block.n_rows] = part
+        return tuple(results) if isinstance(result, tuple) else results[0]
 
     def _check_loaded(self) -> None:
         """Raises if the parts that came from a model file do not belong together."""

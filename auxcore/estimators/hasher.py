@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 
 from auxcore._checks import one_of, whole_number
 from auxcore._core.matrix import Matrix
-from auxcore._rows import RowNumbers, Rows, all_rows, row_blocks
+from auxcore._rows import RowNumbers, Rows
 from auxcore.estimators.docstrings import with_shared_docs
 from auxcore.estimators.hash_inputs import document_weights, looks_like_words, vector_scaling, word_blocks, word_weights
 from auxcore.estimators.hash_start import start_on_principal_directions
@@ -138,14 +138,18 @@ class SemanticHasher(ReconstructingEstimator):
         if is_auto(self.solver):
             start_on_principal_directions(self.network_, columns, examples, self._has_words)
 
-    def _code_blocks(self, X: Any) -> Iterator[NDArray[np.float32]]:
-        matrix = self._matrix(X)
-        blocks = row_blocks(all_rows(matrix.n_rows), self.network_.layers[self.code_layer_].units)
-        return (self.network_.activations(matrix, self.code_layer_, rows) for rows in blocks)
+    @property
+    def _code_width(self) -> int:
+        self._require_fitted()
+        return self.network_.layers[self.code_layer_].units
 
     def transform(self, X: Any) -> NDArray[np.uint8]:
         """Packed codes, as (rows, ceil(n_bits / 8)). Bit j is ``codes[:, j // 8] >> (j % 8) & 1``; spare bits are 0."""
-        return np.concatenate([np.packbits(codes > 0.5, axis=1, bitorder="little") for codes in self._code_blocks(X)])
+
+        def packed(matrix: Matrix) -> NDArray[np.uint8]:
+            return np.packbits(self.network_.activations(matrix, self.code_layer_) > 0.5, axis=1, bitorder="little")
+
+        return np.asarray(self._by_blocks(X, packed, self._code_width))
 
     def real_codes(self, X: Any) -> NDArray[np.float32]:
         """The code's activations, as (rows, n_bits), for re-ranking. A bit is set where its activation exceeds 0.5."""
@@ -160,10 +164,11 @@ class SemanticHasher(ReconstructingEstimator):
         return self._share_of_rows(X, lambda codes: np.abs(codes - 0.5) > 0.5 - _SATURATED)
 
     def _share_of_rows(self, X: Any, test: Callable[[Any], Any]) -> NDArray[np.float64]:
-        counts, sizes = zip(*((test(codes).sum(axis=0), len(codes)) for codes in self._code_blocks(X)), strict=True)
-        if not sum(sizes):
+        n_rows, blocks = self._ready_encoder().encode_blocks(X, self._code_width)
+        if not n_rows:
             raise ValueError("X has no rows.")
-        return np.asarray(sum(counts) / sum(sizes))
+        counts = sum(test(self.network_.activations(block, self.code_layer_)).sum(axis=0) for block in blocks)
+        return np.asarray(counts / n_rows)
 
     @property
     def _n_features_out(self) -> int:

@@ -52,8 +52,7 @@ class ReconstructingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin,
         return self._fit(X, None, partial=True)
 
     def _codes(self, X: Any) -> NDArray[np.float32]:
-        matrix = self._matrix(X)
-        return self.network_.activations(matrix, self.code_layer_)
+        return np.asarray(self._by_blocks(X, lambda matrix: self.network_.activations(matrix, self.code_layer_)))
 
     def _without_noise(self, layers: slice, transform: ColumnTransform | None = None) -> Network:
         """A copy of some layers, as a network that gives their expected activations."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from auxcore._checks import number, one_of
+from auxcore._checks import number, one_of, whole_number
 from auxcore._core.matrix import Matrix
 from auxcore._rows import RowNumbers, Rows, row_blocks
 from auxcore.estimators.docstrings import with_shared_docs
@@ -160,11 +160,15 @@ class AuxMLPRegressor(RegressionUncertainty, RegressorMixin, SupervisedEstimator
         `predict_uncertainty` gives its parts.
         """
         if return_std:
-            return self.predict_uncertainty(X)[:2]
-        matrix = self._encode(X)
-        return self._in_target_units(self.network_.predict(matrix))
+            spread = self._spread_of()
+            return self._by_blocks(X, lambda matrix: spread(matrix)[:2], self._spread_width)
+        return self._by_blocks(X, lambda matrix: self._in_target_units(self.network_.predict(matrix)), self.n_outputs_)
 
     def sample(self, X: Any, n_samples: int = 50) -> NDArray[np.float64]:
         """Predictions with fresh noise, as (n_samples, rows) or (n_samples, rows, outputs)."""
-        matrix = self._encode(X)
-        return self._in_target_units(self.network_.sample(matrix, n_samples))
+        matrix = self._matrix(X)
+        samples, done = np.empty((whole_number("n_samples", n_samples), matrix.n_rows, *self.target_shape_)), 0
+        for rows, block in self.network_.sample_blocks(matrix, n_samples):
+            samples[done : done + len(block), rows] = self._in_target_units(block)
+            done = (done + len(block)) % n_samples
+        return samples

@@ -126,8 +126,9 @@ class SupervisedEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Net
 
     def transform(self, X: Any) -> NDArray[np.float32]:
         """The last hidden layer's activations without noise, as (rows, units); the inputs, if there is none."""
-        matrix = self._encode(X)
-        return self.network_.activations(matrix) if len(self.network_.layers) > 1 else self.network_.inputs(matrix)
+        self._require_fitted()
+        network = self.network_
+        return np.asarray(self._by_blocks(X, network.activations if len(network.layers) > 1 else network.inputs))
 
     @property
     def loss_(self) -> float:

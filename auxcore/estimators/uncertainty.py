@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from auxcore._checks import number
+from auxcore._core.matrix import Matrix
 from auxcore.estimators.arguments import row_weights
 from auxcore.examples import Examples
 from auxcore.uncertainty import calibration
@@ -20,6 +22,9 @@ if TYPE_CHECKING:
     from auxcore.tables import TargetScaler
 else:
     _Estimator = object  # The mixins must stand before scikit-learn's, and the estimator after them.
+
+
+_SPREAD_ARRAYS = 8  # about as many arrays of the outputs' shape as a spread is worked out in
 
 
 class Spread(NamedTuple):
@@ -54,13 +59,24 @@ class RegressionUncertainty(_Estimator):
         mean, std, model_std, noise_std : arrays shaped like `predict`'s
             ``model_std`` is the spread of `sample`, and ``noise_std`` is the observation noise beyond it.
         """
-        matrix, state = self._matrix(X), self._current_calibration()
-        means = self.network_.predict(matrix)
-        model = model_variance(self.network_, matrix, means.astype(np.float64), n_samples)
-        noise = state["noise_level"] * calibration.shape_of(state, matrix)
-        mean = self._in_target_units(means)
-        stds = (np.sqrt(variance) * self.target_scaler_.scale for variance in (model + noise, model, noise))
-        return Spread(mean, *(std.reshape(mean.shape) for std in stds))
+        return Spread(*self._by_blocks(X, self._spread_of(n_samples), self._spread_width))
+
+    @property
+    def _spread_width(self) -> int:
+        return _SPREAD_ARRAYS * self.n_outputs_
+
+    def _spread_of(self, n_samples: int = N_SAMPLES) -> Callable[[Matrix], Spread]:
+        state = self._current_calibration()
+
+        def spread(matrix: Matrix) -> Spread:
+            means = self.network_.predict(matrix)
+            model = model_variance(self.network_, matrix, means.astype(np.float64), n_samples)
+            noise = state["noise_level"] * calibration.shape_of(state, matrix)
+            mean = self._in_target_units(means)
+            stds = (np.sqrt(variance) * self.target_scaler_.scale for variance in (model + noise, model, noise))
+            return Spread(mean, *(std.reshape(mean.shape) for std in stds))
+
+        return spread
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Floats, Floats]:
         """Bounds that hold a new row's target with probability ``coverage``, for each output separately.
@@ -72,19 +88,25 @@ class RegressionUncertainty(_Estimator):
         lower, upper : arrays shaped like `predict`'s
         """
         coverage = number("coverage", coverage, below=1, above_low=True)
-        matrix, state = self._matrix(X), self._current_calibration()
+        state = self._current_calibration()
         if state["scores"] is None:
             raise ValueError(
                 "predict_interval needs held-out rows, and the last training kept none that the model has never "
                 "trained on. Call calibrate(X, y) with such rows, or fit afresh with early_stopping=True or X_val."
             )
         quantile = calibration.conformal_quantile(state["scores"], coverage)
-        means = self.network_.predict(matrix).astype(np.float64)
-        variance = model_variance(self.network_, matrix, means) if state["model_weight"].any() else 0.0
-        half = quantile * calibration.widths(state, calibration.shape_of(state, matrix), variance)
-        half += np.finfo(np.float32).eps * (np.abs(means) + half)  # Rounding must not push tied targets outside.
-        lower = np.maximum(means - half, 0) if self.trainer_.loss.name == "poisson" else means - half
-        return self._in_target_units(lower), self._in_target_units(means + half)
+
+        def bounds(matrix: Matrix) -> tuple[Floats, Floats]:
+            means = self.network_.predict(matrix).astype(np.float64)
+            variance = model_variance(self.network_, matrix, means) if state["model_weight"].any() else 0.0
+            half = quantile * calibration.widths(state, calibration.shape_of(state, matrix), variance)
+            # Rounding must not push tied targets outside.
+            half += np.finfo(np.float32).eps * (np.abs(means) + half)
+            lower = np.maximum(means - half, 0) if self.trainer_.loss.name == "poisson" else means - half
+            return self._in_target_units(lower), self._in_target_units(means + half)
+
+        lower, upper = self._by_blocks(X, bounds, self._spread_width)
+        return lower, upper
 
     def calibrate(self, X: Any, y: Any) -> Self:
         """Sets the intervals and the observation noise from rows that the model has not been trained on.
@@ -95,6 +117,7 @@ class RegressionUncertainty(_Estimator):
         y = self._as_targets(y)
         row_weights(matrix.n_rows, y, None)
         examples = self._examples(matrix, *self._read_targets(y, None, "validation"), None)
+        examples.check(self.network_._model, self.trainer_.loss)
         self.uncertainty_ = calibration.recalibrated(state, self.network_, examples)
         return self
 
@@ -116,6 +139,7 @@ class RegressionUncertainty(_Estimator):
             calibration.check(vars(self)["uncertainty_"], self.network_)
 
     def _calibration(self) -> Calibration:
+        self._ready_encoder()
         if self._predicts_a_bound():
             raise ValueError(
                 f"This model predicts the {self.trainer_.loss.quantile} quantile, which is a bound and not a centre "
@@ -155,8 +179,11 @@ class ClassificationUncertainty(_Estimator):
         mutual_information : array shaped like ``entropy``
             The part of it that comes from the samples' disagreeing with each other.
         """
-        matrix = self._matrix(X)
-        result = class_uncertainty(self.network_, matrix, n_samples, seed)
-        if self.multilabel_:
-            return result
-        return result._replace(most_frequent_class=self.classes_[result.most_frequent_class])
+
+        def summaries(matrix: Matrix) -> ClassUncertainty:
+            result = class_uncertainty(self.network_, matrix, n_samples, seed)
+            if self.multilabel_:
+                return result
+            return result._replace(most_frequent_class=self.classes_[result.most_frequent_class])
+
+        return ClassUncertainty(*self._by_blocks(X, summaries, _SPREAD_ARRAYS * self.n_outputs_))

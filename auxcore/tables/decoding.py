@@ -35,18 +35,19 @@ def decode(encoder: TableEncoder, outputs: NDArray[np.float32]) -> NDArray[Any]:
     return cells
 
 
-def given_cells(encoder: TableEncoder, X: Any) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """A copy of X laid out as by `decode`, and which of its cells are missing."""
+def given_cells(encoder: TableEncoder, X: Any, rows: slice) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """A copy of some rows of X, laid out as by `decode`, and which of their cells are missing."""
     data = open_table(X)
     if encoder.is_numeric and not isinstance(data, Table):
+        data = data[rows]
         numbers = np.array(data, np.float64) if isinstance(data, np.ndarray) else data.astype(np.float64).toarray()
         return numbers, np.isnan(numbers)
     table = data if isinstance(data, Table) else Table(data, None, data.shape)
     positions = encoder._positions(table.names) if encoder.has_names and table.names else range(encoder.n_features)
-    shape = (table.shape[0], encoder.n_features)
+    shape = (rows.stop - rows.start, encoder.n_features)
     cells, missing = np.empty(shape, np.float64 if encoder.is_numeric else object), np.empty(shape, bool)
     for index, (column, position) in enumerate(zip(encoder._columns, positions, strict=True)):
-        given = table.column(position, slice(None))
+        given = table.column(position, rows)
         values = column.encode(given)[0]
         missing[:, index] = np.isnan(values)
         if isinstance(column, DateColumn):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import reprlib
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import cache, cached_property
 from typing import Any, get_args
@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from auxcore._checks import whole_number
-from auxcore._core.matrix import check_compressed
-from auxcore._rows import RowNumbers, RowsExcept, row_blocks, some_rows
+from auxcore._core.matrix import Matrix, check_compressed
+from auxcore._rows import RowNumbers, RowsExcept, block_height, row_blocks, some_rows, spans
 from auxcore.columns import ColumnTransform
 from auxcore.tables.cells import Matcher
 from auxcore.tables.inputs import Options, dense_inputs, sparse_inputs
@@ -26,7 +26,7 @@ from auxcore.tables.sources import NUMERIC_KINDS, Rows, Table, open_table, row_i
 SAMPLE_CELLS = 2**20
 MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS = 512, 2**15
 LEVEL_SAMPLE_ROWS = 2**17  # Enough to show each of some thousand levels tens of times.
-BLOCK_CELLS = 2**21  # Tables are encoded in blocks of rows, so that temporary arrays stay small.
+_WIDEST_BLOCK = 2048  # A wider table's blocks get no shorter, since each column costs a call for each block.
 _COLUMN_CLASSES = {column_class.kind: column_class for column_class in get_args(Column)}
 _FIELD_TYPES: dict[str, Any] = {"name": str, "was_empty": bool, "levels": list, "pooled": list, "features": list}
 
@@ -211,23 +211,57 @@ class TableEncoder:
 
     def encode(self, X: Any) -> Any:
         """``X`` as the matrix that ``column_transform`` reads. A numeric array or CSR matrix is returned itself."""
+        data, positions = self._opened(X)
+        if positions is None:
+            return data
+        view = data.float32_view() if self.is_numeric and positions == list(range(data.shape[1])) else None
+        if view is not None and not any(np.isinf(view[span]).any() for span in spans(*view.shape)):
+            return view
+        matrix = np.empty((data.shape[0], self.column_transform.n_columns), self._dtype)
+        for span in spans(len(matrix), min(matrix.shape[1], _WIDEST_BLOCK)):
+            matrix[span] = self._encode_block(data, positions, span)
+        return matrix
+
+    def encode_blocks(self, X: Any, width: int = 0) -> tuple[int, Iterable[Matrix]]:
+        """The number of rows, and `encode`'s matrix in blocks, each small enough to convert and to hold at ``width``.
+
+        With no width, floats that need no conversion come as one block.
+        """
+        data, positions = self._opened(X)
+        n_rows = data.shape[0]
+        if positions is not None:
+            parts = spans(n_rows, min(max(width, self.column_transform.n_columns), _WIDEST_BLOCK))
+            return n_rows, (Matrix(self._encode_block(data, positions, span), "X", span.start) for span in parts)
+        is_floats, is_dense = data.dtype.char in "fd", isinstance(data, np.ndarray)
+        if n_rows <= 1 or (is_floats and not width):
+            return n_rows, [Matrix(data)]
+        if not (is_floats and is_dense):
+            width = max(width, data.size // n_rows)  # A sparse size counts only entries.
+        if n_rows <= block_height(width):
+            return n_rows, [Matrix(data)]
+        if not is_dense:
+            check_compressed(data, "X")  # SciPy's slicing trusts its arrays
+        return n_rows, (Matrix(data[span], "X", span.start) for span in spans(n_rows, width))
+
+    def _opened(self, X: Any) -> tuple[Any, list[int] | None]:
+        """A numeric matrix that needs no encoding, or a table and the positions of the fitted columns in it."""
         is_matrix = type(X) is np.ndarray or (hasattr(type(X), "tocsr") and X.format == "csr")
         if is_matrix and self.is_numeric and X.shape[1:] == (self.n_features,) and X.dtype.kind in NUMERIC_KINDS:
-            return X
+            return X, None
         data = open_table(X)
         if self.has_names and isinstance(data, Table) and data.names is not None:
-            return self._encode_table(data, self._positions(data.names))
+            return data, self._positions(data.names)
         if data.shape[1] != self.n_features:
             raise ValueError(
                 f"X has {data.shape[1]} features, but auxcore is expecting {self.n_features} features as input."
             )
         if not isinstance(data, Table):
             if self.is_numeric:
-                return data
+                return data, None
             if not isinstance(data, np.ndarray):
                 raise TypeError("X is sparse, but the model was trained on a table with categories or dates.")
             data = Table(data, None, data.shape)
-        return self._encode_table(data, list(range(self.n_features)))
+        return data, list(range(self.n_features))
 
     def _positions(self, given: list[str]) -> list[int]:
         if given == self._names:
@@ -255,17 +289,9 @@ class TableEncoder:
         if np.isinf(block).any():
             names = [column.name for column in self._columns for _ in column.n_codes]
             _refuse_infinity(block, f"Column {names[np.isinf(block).any(axis=0).argmax()]!r}")
-        return block
-
-    def _encode_table(self, table: Table, positions: list[int]) -> NDArray[Any]:
-        matrix = np.empty((table.shape[0], self.column_transform.n_columns), self._dtype)
-        largest = float(np.finfo(matrix.dtype).max)
-        step = max(BLOCK_CELLS // matrix.shape[1], MIN_SAMPLE_ROWS)
-        for start in range(0, len(matrix), step):
-            rows = slice(start, start + step)
-            # An outlier too large for float32 must stay an outlier, not become infinity.
-            np.clip(self._encode_block(table, positions, rows), -largest, largest, out=matrix[rows])
-        return matrix
+        # An outlier too large for float32 must stay an outlier, not become infinity.
+        largest = float(np.finfo(self._dtype).max)
+        return np.asarray(np.clip(block, -largest, largest, out=np.empty(block.shape, self._dtype)))
 
     def decode(self, inputs: ArrayLike) -> NDArray[np.float64]:
         """Maps (rows, network inputs), such as an autoencoder's output, back to the columns in the user's units."""

@@ -141,6 +141,8 @@ def _from_mapping(columns: Mapping[Any, Any]) -> Table:
 
 def open_table(X: Any) -> Any:
     """``X`` as a numeric array or CSR matrix if it is numeric and has no names, and otherwise as a `Table`."""
+    if isinstance(X, Table):
+        return X
     if _is_instance(X, "pandas", "DataFrame"):
         return _PandasTable(X, [str(name) for name in X.columns.tolist()], X.shape)
     if _is_instance(X, "polars", "DataFrame"):
