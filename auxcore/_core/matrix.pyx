@@ -147,7 +147,8 @@ def ever_falls(indptr):
     return any((offsets[1:] < offsets[: len(offsets) - 1]).any() for offsets in offset_blocks(indptr))
 
 
-def check_compressed(X, name):
+def check_compressed(X, name, bint only_offsets=False):
+    """Rows can be picked safely once the offsets are checked, which is quicker than reading every index."""
     lines, length = X.shape if X.format == "csr" else X.shape[::-1]
     indptr, indices = X.indptr, X.indices
     problem = None
@@ -157,6 +158,8 @@ def check_compressed(X, name):
         problem = f"its indptr must be {lines + 1} offsets that start at 0 and never fall"
     elif indices.ndim != 1 or indices.shape != X.data.shape or indptr[lines] > indices.size:
         problem = "the lengths of its data and indices do not match its indptr"
+    elif only_offsets:
+        return
     elif indptr[lines] and not 0 <= indices[: indptr[lines]].min() <= indices[: indptr[lines]].max() < length:
         problem = f"its indices must lie from 0 to {length - 1}"
     if problem:

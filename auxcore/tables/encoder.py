@@ -36,8 +36,10 @@ def _sample_rows(rows: RowNumbers | RowsExcept, cells_per_row: float) -> RowNumb
 
 
 def _sparse_sample(X: Any, rows: RowNumbers | RowsExcept) -> Any:
-    check_compressed(X, "X")  # SciPy trusts its arrays
-    sample = X[_sample_rows(rows, X.nnz / X.shape[0])].astype(np.float64, copy=False)
+    check_compressed(X, "X", only_offsets=True)  # SciPy trusts its arrays
+    sample = X[_sample_rows(rows, X.nnz / X.shape[0])]
+    check_compressed(sample, "X")
+    sample = sample.astype(np.float64, copy=False)
     sample.sum_duplicates()
     return sample
 
