@@ -1,25 +1,26 @@
 """How the paper's network scales with threads, with a second fit beside it, and with ten times the rows.
 
-Usage: python -m bench.scaling DATA. Linux only.
+Usage: python -m bench.scaling DATA.
 """
 
 import argparse
 import multiprocessing
-import resource
 import time
+import tracemalloc
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from auxcore import AuxMLPClassifier
+from auxcore import AuxMLPClassifier, AuxMLPRegressor
 from bench.datasets import mnist
-from bench.race.worker import peak_bytes
 
 PAPER = {"hidden_layer_sizes": (2000, 2000), "solver": "adadelta", "dropout": 0.5}
 SMALL = {"hidden_layer_sizes": (128, 128), "solver": "adam", "dropout": 0.1}
 PLAIN = {"early_stopping": False, "standardize": False, "random_state": 0}
+ROW_COUNTS = 500_000, 5_000_000
 SPAWN = multiprocessing.get_context("spawn")
 
 
@@ -63,32 +64,61 @@ def report_two_fits(name: str, settings: dict[str, Any], X: np.ndarray, y: np.nd
     print(f"two fits of {name}: in turn {in_turn:.2f} s, at once {at_once:.2f} s: {at_once / in_turn:.2f}x")
 
 
-def fit_and_predict(rows: int) -> tuple[float, float, int]:
-    """Seconds to fit and to predict, and the peak memory that they add to the data's."""
-    random = np.random.default_rng(0)
-    X = random.standard_normal((rows, 32), np.float32)
-    y = (X[:, 0] * X[:, 1] > 0).astype(np.int8)
+def table(rows: int) -> tuple[np.ndarray, np.ndarray]:
+    X = np.random.default_rng(0).standard_normal((rows, 32), np.float32)
+    return X, X[:, 0] * X[:, 1]
+
+
+def fit_and_predict(rows: int) -> tuple[float, float]:
+    """Seconds to fit and to predict."""
+    X, amounts = table(rows)
+    y = (amounts > 0).astype(np.int8)
     model = AuxMLPClassifier(**SMALL, **PLAIN, max_iter=2)
     model.fit(X[:1000], y[:1000])
-    with open("/proc/self/statm") as statm:
-        before = int(statm.read().split()[1]) * resource.getpagesize()
     begin = time.perf_counter()
     model.fit(X, y)
     fitted = time.perf_counter()
     model.predict_proba(X)
-    return fitted - begin, time.perf_counter() - fitted, peak_bytes() - before
+    return fitted - begin, time.perf_counter() - fitted
 
 
 def report_rows() -> None:
-    def measure(rows: int) -> tuple[float, ...]:
+    def measure(rows: int) -> tuple[float, float]:
         with ProcessPoolExecutor(1, SPAWN) as pool:
-            return (*pool.submit(fit_and_predict, rows).result(), rows)
+            return pool.submit(fit_and_predict, rows).result()
 
-    small, large = np.median([[measure(500_000), measure(5_000_000)] for _ in range(5)], axis=0)
-    for fit, predict, memory, rows in (small, large):
-        print(f"{rows:,.0f} rows of 32 columns: fit {fit:.2f} s, predict {predict:.3f} s, {memory / 1e6:.0f} MB more")
-    per_row = (large[2] - small[2]) / (large[3] - small[3])
-    print(f"fit {large[0] / small[0]:.1f}x, predict {large[1] / small[1]:.1f}x, {per_row:.0f} bytes for each added row")
+    small, large = np.median([[measure(rows) for rows in ROW_COUNTS] for _ in range(5)], axis=0)
+    for rows, (fit, predict) in zip(ROW_COUNTS, (small, large), strict=True):
+        print(f"{rows:,} rows of 32 columns: fit {fit:.2f} s, predict {predict:.3f} s")
+    print(f"fit {large[0] / small[0]:.1f}x, predict {large[1] / small[1]:.1f}x")
+
+
+def extra_bytes(method: Callable[..., Any], *arguments: Any) -> int:
+    """The peak of what Python and NumPy allocate during a call, less the array that it returns."""
+    tracemalloc.start()
+    result = method(*arguments)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak - getattr(result, "nbytes", 0)
+
+
+def report_memory() -> None:
+    """The number of epochs makes no difference to the peak, so each fit has two."""
+    defaults = {"random_state": 0, "max_iter": 2}
+    plain = SMALL | PLAIN | defaults
+    cases = {
+        "classifier, plain, int32 class numbers": (AuxMLPClassifier(**plain), lambda y: (y > 0).astype(np.int32)),
+        "classifier, plain, other labels": (AuxMLPClassifier(**plain), lambda y: y > 0),
+        "classifier, defaults": (AuxMLPClassifier(**defaults), lambda y: y > 0),
+        "regressor, plain": (AuxMLPRegressor(**plain), lambda y: y),
+        "regressor, defaults": (AuxMLPRegressor(**defaults), lambda y: y),
+    }
+    tables = [table(rows) for rows in ROW_COUNTS]
+    for name, (model, targets) in cases.items():
+        peaks = [(extra_bytes(model.fit, X, targets(y)), extra_bytes(model.predict, X)) for X, y in tables]
+        for step, (small, large) in zip(("fit", "predict"), np.transpose(peaks), strict=True):
+            per_row = (large - small) / (ROW_COUNTS[1] - ROW_COUNTS[0])
+            print(f"{name}: {step} {small / 1e6:.0f} MB, then {large / 1e6:.0f} MB: {per_row:z.1f} bytes a row")
 
 
 def main() -> None:
@@ -100,6 +130,7 @@ def main() -> None:
     report_two_fits("the paper's network", PAPER | {"max_iter": 2}, X[:20000], y[:20000])
     report_two_fits("a small network", SMALL | {"max_iter": 100}, X[:20000, 392:424].copy(), y[:20000])
     report_rows()
+    report_memory()
 
 
 if __name__ == "__main__":

@@ -40,6 +40,7 @@ from auxcore.uncertainty.calibration import conformal_rank
 _OUTPUT_OF_LOSS = {"squared": "identity", "cross_entropy": "sigmoid"}
 _GROSS_ERROR = 4.0  # In spreads. Beyond it the loss is linear, so that one wild cell cannot take over training.
 _IMPUTATION_PASSES = 4
+_VALIDATION_CELLS = 2**20
 _CONSTANT_SPREAD = 1e-5  # of a constant's size: far above float32's rounding, and below any change that was meant
 
 
@@ -163,7 +164,7 @@ class DenoisingAutoencoder(ReconstructingEstimator):
     def _validation(self, examples: Examples) -> Callable[[Network], float]:
         """The error under one fixed corruption. The error on clean rows would favour a network that only copies."""
         columns = self.encoder_.column_transform
-        rows = next(row_blocks(examples.row_numbers(), columns.n_inputs))
+        rows = examples.row_numbers()[: max(1, _VALIDATION_CELLS // columns.n_inputs)]
         check_cells(examples.X, Transform(columns), examples.row_numbers())
         X, clean = examples.X.source[rows], examples.X.transformed(Transform(changed(columns, fill=np.nan)), rows)
 
