@@ -14,6 +14,7 @@ enum {
   AUX_THIN_UNITS = 4,     /* a layer with no more than this takes the thin tile */
   AUX_MAX_DEPTH_BLOCKS = 64,
   AUX_BAND_ROWS = 128,
+  AUX_PENDING_DOTS = 2 * AUX_BAND_ROWS, /* the longest list whose gradient is passed back */
   AUX_SWEEP_CELLS = 1 << 19 /* units x rows that the sparse backward pass lists at once */
 };
 
@@ -71,6 +72,7 @@ typedef struct {
   aux_tiles tiles;
   const aux_draw *draw;
   aux_batch input;
+  aux_span only_inputs; /* if not empty: just their share of the scores, of dense input. The last bring the biases. */
   aux_block output;
   aux_block slope; /* d output / d score; data may be NULL */
 } aux_forward;
@@ -100,6 +102,9 @@ typedef struct {
   aux_block input_delta; /* arrives as the slope of the layer below and leaves as its delta; data may be NULL */
   const float *relu_gain; /* if not NULL, the slope is this where the input is positive, and else 0; none is stored,
                            * and input_delta is the input's own memory */
+  /* With several groups of panels, each leaves its share of the input's gradient here, for `finish_deltas`. */
+  int groups;
+  aux_block shares; /* group g's rows start at g * rows */
   /* Marginalized dropout, where variance_ratio is not NULL. */
   const float *variance_ratio, *row_weight;
   double *variance_loss; /* per input, added to; weighted like the rows' losses */
@@ -108,6 +113,7 @@ typedef struct {
 typedef struct {
   aux_loss_kind kind;
   int outputs;
+  bool has_slope; /* the scores are activated, and `delta` arrives as their slope */
   float smoothing;
   const float *parameter; /* per output: Huber's delta or the quantile */
   const int32_t *labels;  /* class numbers, or NULL to read `targets`, where NaN cells are left out */
@@ -120,7 +126,8 @@ typedef struct {
   bool (*gather)(const aux_model *, const aux_matrix *, aux_selection, aux_span rows, const aux_batch *);
   void (*corrupt_input)(const aux_noise_stack *, int units, const aux_draw *, aux_span rows, const aux_batch *);
   void (*forward)(const aux_forward *, aux_span rows, aux_span units, float *scratch);
-  void (*partial_scores)(const aux_forward *, int rows, aux_span inputs, aux_block by_unit);
+  void (*partial_scores)(const aux_forward *, aux_span rows, aux_span inputs, aux_block by_unit);
+  void (*add_scores)(const aux_forward *, aux_span rows, aux_block shares, int groups, int group_rows);
   void (*activate)(const aux_forward *, aux_span rows, aux_span units);
   void (*softmax)(aux_block, int rows, int units);
   void (*output_variance)(const aux_layer *, const float *ratio, aux_block input, int rows, aux_block variance);
@@ -128,8 +135,8 @@ typedef struct {
                aux_block delta, double *row_loss, float *scratch);
   float (*density)(aux_block, aux_span rows, int units);
   void (*backward)(const aux_backward *, aux_span inputs, aux_span units, float *scratch);
+  void (*finish_deltas)(const aux_backward *, aux_span inputs);
   void (*catch_up)(const aux_backward *, aux_span inputs, aux_span units, bool all);
-  void (*update_bias)(const aux_backward *, aux_span units);
   void (*apply_gradients)(const aux_backward *, aux_span rows, aux_span units, aux_block gradients, int count);
   void (*limit_norms)(const aux_backward *, aux_span units, float max_norm);
   void (*philox)(uint32_t counter[4], uint64_t key);
@@ -212,8 +219,9 @@ static inline size_t aux_backward_scratch(int rows) {
   size_t sweep = (size_t)aux_sweep_inputs(1), padded = (size_t)aux_padded(rows);
   size_t cells = AUX_SWEEP_CELLS + AUX_PAD * sweep + AUX_PAD * padded;
   cells = cells < sweep * padded ? cells : sweep * padded;
-  size_t lists = cells / AUX_BAND_ROWS / AUX_PAD * AUX_PAD + sweep + 2 * AUX_PAD;
-  return 3 * (cells + AUX_PAD) + 2 * lists + sweep * (2 + AUX_PANEL) + padded * AUX_UNIT_BLOCK;
+  size_t lists = 2 * cells / AUX_BAND_ROWS / AUX_PAD * AUX_PAD + sweep + 2 * AUX_PAD;
+  return 3 * (cells + AUX_PAD) + 2 * lists + sweep * (2 + AUX_PANEL) + padded * AUX_UNIT_BLOCK +
+         AUX_PENDING_DOTS * AUX_PAD;
 }
 
 /* Whether CSR rows can reach the first layer as lists: the transform and the noise must leave zeros alone. */

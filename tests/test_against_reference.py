@@ -75,7 +75,7 @@ def check_optimizer_steps(p, seed, batch_size=None):
 
 def check_threads_agree(p, seed, batch_size=None):
     results = []
-    for threads in (1, 2, 3, 7):
+    for threads in (1, 2, 3, 4, 7):
         trainer = make_trainer(p, seed, batch_size)
         with runtime.override(threads=threads):
             history = trainer.fit(p.given_X, p.y, p.weight, epochs=2)
@@ -95,9 +95,13 @@ def test_any_number_of_threads_gives_the_same_bits(seed):
     check_threads_agree(random_problem(seed), seed)
 
 
-def check_split(split, p, seed, batch_size):
+def runner_of(p, seed, batch_size):
     trainer = make_trainer(p, seed, batch_size)
-    assert trainer._runner(trainer._checked(Examples(p.given_X, p.y))).split == split
+    return trainer._runner(trainer._checked(Examples(p.given_X, p.y)))
+
+
+def check_split(split, p, seed, batch_size):
+    assert runner_of(p, seed, batch_size).split == split
     check_optimizer_steps(p, seed, batch_size)
     check_threads_agree(p, seed, batch_size)
 
@@ -116,6 +120,35 @@ def test_one_wide_layer_trains_by_panels_as_it_would_whole(seed):
     widths = [[1, 8, 29][seed // 9 % 3], [200, 256, 520, 900][seed % 4], [1, 2, 4, 1, 3][seed % 5]]
     batch_size = [256, 1, 33, 128, 7][seed // 2 % 5]
     check_split("panels", random_problem(seed, widths, 2 * batch_size + 3), seed, batch_size)
+
+
+@pytest.mark.parametrize(
+    ("widths", "batch_size", "groups"),
+    [
+        ([9, 40, 500, 10], 3, [(0, 0), (0, 2), (2, 0)]),
+        ([9, 70, 4200, 33, 5], 13, [(0, 0), (0, 4), (4, 0), (0, 0)]),
+        ([5, 300, 1000], 40, [(0, 0), (0, 2)]),
+        ([7, 30, 700, 2], 1, [(0, 0), (0, 2), (2, 0)]),
+        ([2100, 20, 3], 6, [(2, 0), (0, 0)]),
+    ],
+)
+@pytest.mark.parametrize("seed", range(600, 605))
+def test_a_short_batch_trains_in_groups_as_it_would_whole(seed, widths, batch_size, groups):
+    seed += 5 * batch_size
+    p = random_problem(seed, widths, 2 * batch_size + 1)
+    p.given_X = p.X  # a first layer that reads lists has no groups
+    assert runner_of(p, seed, batch_size).groups == groups
+    check_split("whole", p, seed, batch_size)
+
+
+@pytest.mark.parametrize("tiles", TILES)
+def test_with_no_decay_a_small_gradient_is_not_lost_beside_a_large_past(instruction_set, tiles):
+    net = Network(1, [Layer(20, "identity")], weights=[(np.zeros((1, 20)), np.zeros(20))])
+    with runtime.override(tiles=tiles):
+        Trainer(net, Adam(1e-6, beta1=0.5, beta2=0), batch_size=1).fit([[1e5], [1]], np.ones((2, 20)), shuffle=False)
+    first, second = 2e5, 2  # the gradients' sizes
+    mean = (first / 4 + second / 2) / (1 - 0.5**2)
+    np.testing.assert_allclose(net.get_weights()[0][0], 1e-6 * (1 + mean / second), rtol=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(300, 316))

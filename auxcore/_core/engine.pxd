@@ -7,7 +7,7 @@ cdef extern from "engine.h" nogil:
     enum:
         AUX_PAD, AUX_PANEL, AUX_THIN_UNITS, AUX_MAX_STACK
     ctypedef enum aux_activation:
-        AUX_RELU
+        AUX_IDENTITY, AUX_RELU
     ctypedef enum aux_noise_kind:
         AUX_DROPOUT
     ctypedef enum aux_status:
@@ -88,6 +88,7 @@ cdef extern from "engine.h" nogil:
         aux_tiles tiles
         const aux_draw *draw
         aux_batch input
+        aux_span only_inputs
         aux_block output, slope
     ctypedef struct aux_update:
         aux_optimizer kind
@@ -106,12 +107,15 @@ cdef extern from "engine.h" nogil:
         aux_batch input
         aux_block delta, input_delta
         const float *relu_gain
+        int groups
+        aux_block shares
         const float *variance_ratio
         const float *row_weight
         double *variance_loss
     ctypedef struct aux_loss:
         aux_loss_kind kind
         int outputs
+        bint has_slope
         float smoothing
         const float *parameter
         const int32_t *labels
@@ -122,13 +126,14 @@ cdef extern from "engine.h" nogil:
         bint gather(const aux_model *, const aux_matrix *, aux_selection, aux_span, const aux_batch *) noexcept nogil
         void corrupt_input(const aux_noise_stack *, int, const aux_draw *, aux_span, const aux_batch *) noexcept nogil
         void forward(const aux_forward *, aux_span, aux_span, float *) noexcept nogil
-        void partial_scores(const aux_forward *, int, aux_span, aux_block) noexcept nogil
+        void partial_scores(const aux_forward *, aux_span, aux_span, aux_block) noexcept nogil
+        void add_scores(const aux_forward *, aux_span, aux_block, int, int) noexcept nogil
         void activate(const aux_forward *, aux_span, aux_span) noexcept nogil
         void loss(const aux_loss *, aux_selection, aux_span, aux_block, const float *, aux_block, double *, float *) noexcept nogil
         float density(aux_block, aux_span, int) noexcept nogil
         void backward(const aux_backward *, aux_span, aux_span, float *) noexcept nogil
+        void finish_deltas(const aux_backward *, aux_span) noexcept nogil
         void catch_up(const aux_backward *, aux_span, aux_span, bint) noexcept nogil
-        void update_bias(const aux_backward *, aux_span) noexcept nogil
         void apply_gradients(const aux_backward *, aux_span, aux_span, aux_block, int) noexcept nogil
         void limit_norms(const aux_backward *, aux_span, float) noexcept nogil
         void philox(uint32_t *, uint64_t) noexcept nogil
@@ -167,6 +172,7 @@ cdef extern from "engine.h" nogil:
     int aux_state_slots(aux_optimizer kind)
     float *aux_row(aux_block block, int row)
     int64_t aux_selected(aux_selection selection, int row)
+    size_t aux_panel_offset(int inputs, int first)
     size_t aux_forward_scratch(int rows, int listed_inputs)
     size_t aux_backward_scratch(int rows)
     bint aux_input_stays_sparse(const aux_model *, const aux_matrix *, bint random)

@@ -12,7 +12,7 @@ from auxcore._core.engine cimport *
 from auxcore._core.matrix cimport Matrix, address, aligned_zeros
 from auxcore._core.model cimport Model
 from auxcore._core.pace cimport Pace
-from auxcore._core.panels cimport train_step_by_panels
+from auxcore._core.panels cimport move_own_weights, train_step_by_panels
 from auxcore._core.slices cimport train_step_by_slices
 from auxcore._core.step cimport BY_PANELS, BY_SLICES, Job, Step, catch_up, limit_norms, train_step
 from auxcore._core.targets cimport Targets
@@ -24,6 +24,7 @@ cdef extern from * nogil:
 
 cdef double WORTH_A_THREAD = 4e5  # multiplications in a forward pass
 cdef double WORTH_A_THREAD_BY_PANELS = 5e4
+cdef int STEPS_APART = 16  # by panels, threads meet at the end of a step only to agree on stopping
 cdef double MOST_POSTPONED = 1e9  # updates of one weight; Ctrl-C waits while a run replays them
 cdef double WORTH_A_LOOK_AT_THE_CLOCK = 1e6
 
@@ -71,6 +72,12 @@ cdef class EpochRunner:
     def split(self):
         """How threads share a step."""
         return ("whole", "slices", "panels")[<int>self.job.split]
+
+    @property
+    def groups(self):
+        """Each layer's numbers of groups: of inputs, and of panels."""
+        cdef int l, layers = self.job.model.n_layers
+        return [(self.job.stages[l].input_groups, self.job.stages[l].panel_groups) for l in range(layers)]
 
     def run(self, const int64_t[::1] order, const double[::1] rates, const float[:, ::1] levels, n_threads):
         """Takes a step for each batch of `order` and returns the mean loss.
@@ -120,7 +127,7 @@ cdef class EpochRunner:
             worked[threadid()] = self.work_as(join_team(slots, NULL), scratch, start + seconds)
         runtime.report_stall(threads, wall_seconds() - start, min(worked))
         rows_done = min(self.n_rows, self.stop_before * self.batch_size) - self.next_batch * self.batch_size
-        self.pace.record(wall_seconds() - start, rows_done)
+        self.pace.record(wall_seconds() - start, <double>rows_done / self.batch_size)
         self.steps_taken += self.stop_before - self.next_batch
         self.next_batch = self.stop_before
         return 0
@@ -131,7 +138,10 @@ cdef class EpochRunner:
         cdef uint64_t mode = runtime.flush_denormals()
         cdef int64_t batch = self.next_batch, between_looks = 1 + <int64_t>(WORTH_A_LOOK_AT_THE_CLOCK / self.work)
         cdef Step step = self.template
+        cdef bint by_panels = self.job.split == BY_PANELS
         scratch += me.index * self.workspace.scratch_size
+        if by_panels:
+            move_own_weights(self.job, &me, self.workspace.slots, False)
         while batch < self.stop_before:
             step.selection = aux_selection(self.order, batch * self.batch_size)
             step.rows = step.batch_rows = min(self.batch_size, self.n_rows - step.selection.first)
@@ -141,17 +151,22 @@ cdef class EpochRunner:
                 self.prefetch_step(batch + 1)
             if self.job.split == BY_SLICES:
                 train_step_by_slices(self.job, &step, &me, scratch)
-            elif self.job.split == BY_PANELS:
+            elif by_panels:
                 train_step_by_panels(self.job, &step, &me, scratch)
             else:
                 train_step(self.job, &step, &me, scratch)
             if self.job.max_norm:
                 limit_norms(self.job, &step, &me)
+            elif by_panels and (batch + 1) % STEPS_APART:
+                batch += 1
+                continue
             batch += 1
             # Between a barrier inside the step and the one below, no other thread reads stop_before.
-            if me.index == 0 and (me.size > 1 or batch % between_looks == 0) and wall_seconds() > deadline:
+            if me.index == 0 and (me.size > 1 or by_panels or batch % between_looks == 0) and wall_seconds() > deadline:
                 self.stop_before = batch
             team_wait(&me)
+        if by_panels:
+            move_own_weights(self.job, &me, self.workspace.slots, True)
         if self.job.stages[0].missed:
             step.update += 1
             catch_up(self.job, &step, &me, True)

@@ -3,6 +3,6 @@ cdef class Pace:
     cdef readonly double seconds
     cdef int most, best
     cdef bint fixed, go_up
-    cdef double best_cost, trial_after, elapsed, rows
+    cdef double best_cost, trial_after, elapsed, work
     cpdef void allow(self, int most, bint fixed) noexcept
-    cpdef void record(self, double seconds, double rows) noexcept
+    cpdef void record(self, double seconds, double work) noexcept

@@ -16,8 +16,8 @@ cdef const aux_kernels *chosen_kernels = aux_kernels_at(0)
 cdef aux_tiles chosen_tiles = AUX_TILES_AUTO
 cdef object forced_threads = None
 cdef int crowded_limit = 1
-cdef double crowded_until = 0, time_lost = 0
-cdef double TOLERATED_LOSS = 0.03, CROWDED_SECONDS = 0.75
+cdef double crowded_until = 0, crowded_for = 0, time_lost = 0
+cdef double TOLERATED_LOSS = 0.03, SHORTEST_RETREAT = 0.1, LONGEST_RETREAT = 1
 cdef object importing_process = os.getpid()
 
 
@@ -125,13 +125,16 @@ cdef int threads_for(double worthwhile, object n_threads) except -1:
 cdef void report_stall(int threads, double seconds, double worked) noexcept:
     """A team took `seconds` for what its threads did in `worked` each. On a busy machine, even a short pass waits for
     its last thread to be given a core. Waking threads can stall a pass or two on an idle one too, so only waits that
-    keep coming make the whole process use fewer threads for a while."""
-    global crowded_limit, crowded_until, time_lost
+    keep coming make the whole process use fewer threads for a while. The first while is short, since the
+    crowd is often a BLAS whose threads spin for a moment after their last product."""
+    global crowded_limit, crowded_until, crowded_for, time_lost
     if threads == 1:
         return
     time_lost = max(0, time_lost + seconds - 2 * worked)
     if time_lost > TOLERATED_LOSS:
-        crowded_limit, crowded_until, time_lost = threads // 2, wall_seconds() + CROWDED_SECONDS, 0
+        is_still_crowded = wall_seconds() - seconds < crowded_until + LONGEST_RETREAT
+        crowded_for = max(SHORTEST_RETREAT, min(4 * crowded_for, LONGEST_RETREAT) if is_still_crowded else 0)
+        crowded_limit, crowded_until, time_lost = threads // 2, wall_seconds() + crowded_for, 0
 
 
 cdef bint threads_are_forced() noexcept:

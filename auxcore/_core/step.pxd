@@ -8,11 +8,13 @@ cdef enum Split:
 
 # One layer's buffers.
 cdef struct Stage:
+    aux_layer layer  # the model's, but with these weights
     float *weights
     float *state
     float *average
     int32_t *missed
     const float *relu_gain
+    int input_groups, panel_groups  # see plan_groups
     aux_batch input
     aux_block output, delta
 
@@ -28,6 +30,7 @@ cdef struct Job:
     int parts, slice_rows
     Stage *stages  # a set for each crew of threads
     aux_block sums  # a row for each part: its gradient by slices, or its share of the scores by panels
+    float *shares  # what a layer's groups leave to be added up
     bint marginalize
     float max_norm
     # These have a run for each part.
@@ -46,6 +49,7 @@ cdef struct Step:
 cdef enum:
     FORWARD_ROWS = 256
 
+cdef size_t plan_groups(Job *job, int batch_size) noexcept
 cdef Job job_of_part(const Job *job, int part, int stage_set) noexcept nogil
 cdef void read_batch(const Job *job, const Step *step, aux_span rows) noexcept nogil
 cdef aux_forward layer_to_run(const Job *job, const Step *step, int l) noexcept nogil

@@ -4,9 +4,9 @@ from auxcore._core.step cimport Job, Stage
 
 cdef class Workspace:
     cdef Job job
-    cdef size_t scratch_size
+    cdef size_t scratch_size, weights
     cdef ptrdiff_t variance_size
-    cdef int threads
+    cdef int threads, slots
     cdef object scratch
     cdef list held
 
@@ -14,6 +14,7 @@ cdef class Workspace:
     cdef int allocate(self, int batch_size, size_t weights, aux_optimizer optimizer, float *state,
                       float *average) except -1
     cdef int make_room_for(self, int threads) except -1
+    cdef int lay_out_weights(self, Stage *stages) except -1
     cdef int lay_out_activations(self, Stage *stages) except -1
     cdef bint overwrites_output(self, int l) noexcept
     cdef const float *dropout_gain(self, const aux_layer *layer, bint marginalized) except NULL

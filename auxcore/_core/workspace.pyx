@@ -8,7 +8,7 @@ from auxcore._core.engine cimport *
 from auxcore._core.matrix cimport address, aligned_zeros
 from auxcore._core.panels cimport plan_panels
 from auxcore._core.slices cimport plan_slices
-from auxcore._core.step cimport BY_PANELS, BY_SLICES, FORWARD_ROWS, WHOLE
+from auxcore._core.step cimport BY_PANELS, BY_SLICES, FORWARD_ROWS, WHOLE, plan_groups
 
 MAX_BATCH_CELLS = 2**30
 
@@ -40,6 +40,10 @@ cdef class Workspace:
         if batch_size * max(longest, <size_t>widest) > MAX_BATCH_CELLS:
             raise ValueError(f"A batch of {batch_size} rows is too large for this network: rows times the widest layer "
                              f"may be {MAX_BATCH_CELLS:,} at most. Lower batch_size.")
+        layer = &model.layers[layers - 1]
+        job.loss.has_slope = job.loss.kind < AUX_SOFTMAX_ENTROPY and (
+            layer.activation != AUX_IDENTITY or layer.noise.count > 0)
+        self.weights, self.slots = weights, aux_state_slots(optimizer)
         job.split, job.parts, job.slice_rows = WHOLE, 1, batch_size
         plan_panels(job, batch_size)
         if job.split == WHOLE:
@@ -48,17 +52,19 @@ cdef class Workspace:
         for l in range(layers):
             layer = &model.layers[l]
             offset = layer.weights - model.layers[0].weights
-            job.stages[l].weights = <float *>layer.weights
-            job.stages[l].state = state + offset * aux_state_slots(optimizer)
+            job.stages[l].layer, job.stages[l].weights = layer[0], <float *>layer.weights
+            job.stages[l].state = state + offset * self.slots
             job.stages[l].average = average + offset if average else NULL
             if layer.activation == AUX_RELU and l < layers - 1:
                 job.stages[l].relu_gain = self.dropout_gain(layer, job.marginalize and l == layers - 2)
 
         cdef int inputs = model.layers[0].inputs, units = model.layers[0].units
+        if job.split == WHOLE:
+            job.shares = <float *>self.own(plan_groups(job, batch_size))
         if job.split != WHOLE:
             job.sums.stride = weights if job.split == BY_SLICES else model.layers[1].units * aux_padded(batch_size)
             job.sums.stride += 4 * SHORT_GAP
-            job.sums.data = <float *>self.own(job.parts * job.sums.stride)
+            job.sums.data = <float *>self.own((2 if job.split == BY_PANELS else 1) * job.parts * job.sums.stride)
         # Max-norm and stored gradients touch every weight at every step, so then nothing can be postponed.
         elif aux_streams_weights(inputs, units) and not job.max_norm and optimizer != AUX_STORE_GRADIENT:
             job.stages[0].missed = <int32_t *>self.own(<size_t>(inputs + 1) * (units // AUX_PANEL + 1), np.int32)
@@ -84,8 +90,21 @@ cdef class Workspace:
             for l in range(layers):
                 self.job.stages[crew * layers + l] = self.job.stages[l]
             self.lay_out_activations(self.job.stages + crew * layers)
+            if crew and self.job.split == BY_PANELS and not self.job.max_norm:  # which reads all units' weights
+                self.lay_out_weights(self.job.stages + crew * layers)
         if threads > self.threads:
             self.scratch, self.threads = aligned_zeros(threads * self.scratch_size), threads
+        return 0
+
+    cdef int lay_out_weights(self, Stage *stages) except -1:
+        cdef float *memory = <float *>self.own((2 + self.slots) * self.weights + 4 * SHORT_GAP)
+        cdef ptrdiff_t offset
+        cdef int l
+        for l in range(self.job.model.n_layers):
+            offset = self.job.stages[l].weights - self.job.stages[0].weights
+            stages[l].layer.weights = stages[l].weights = memory + offset
+            stages[l].average = memory + self.weights + offset if stages[l].average else NULL
+            stages[l].state = memory + 2 * self.weights + self.slots * offset
         return 0
 
     cdef int lay_out_activations(self, Stage *stages) except -1:
@@ -108,7 +127,7 @@ cdef class Workspace:
     cdef bint overwrites_output(self, int l) noexcept:
         """A layer that stores no slope has its deltas take the place of its outputs."""
         if l == self.job.model.n_layers - 1:
-            return self.job.loss.kind >= AUX_SOFTMAX_ENTROPY
+            return not self.job.loss.has_slope
         return self.job.stages[l].relu_gain != NULL
 
     cdef const float *dropout_gain(self, const aux_layer *layer, bint marginalized) except NULL:

@@ -20,6 +20,7 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, aux_span unit
       /* With few inputs, there is too little arithmetic on each delta to hide its fetch. */
       aux_block next_delta = {0};
       if (count < AUX_UNIT_BLOCK) next_delta = panel_after(pass->delta, pass->rows, first, units.end);
+      const panel_group group = group_of_panel(pass, first, inputs, passed);
       transpose(weight_row(&panel, inputs.begin), panel.width, count, outputs, transposed);
       multiply_dense(&(dense_product){.rows = pass->rows,
                                       .depth = outputs,
@@ -29,9 +30,9 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, aux_span unit
                                       .a_step = 1,
                                       .b = transposed.data,
                                       .b_step = transposed.stride,
-                                      .start = first ? passed.data : zero_row,
-                                      .start_row = first ? passed.stride : 0,
-                                      .c = passed,
+                                      .start = group.starts ? zero_row : group.sums.data,
+                                      .start_row = group.starts ? 0 : group.sums.stride,
+                                      .c = group.sums,
                                       .next_panel = next_delta,
                                       .next = streams ? (const float *)next_weights : NULL,
                                       .next_floats = (size_t)count * AUX_PANEL});
@@ -50,34 +51,47 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, aux_span unit
                                            .next = streams ? state_row(&panel, inputs.begin) : NULL,
                                            .next_floats = (size_t)(count * panel.state_width)},
                            false);
-    for (int i = inputs.begin; panel.missed && i < inputs.end; i++)
-      if (panel.missed[i]) replay_missed_steps(pass->update, &panel, i);
+    update_biases(pass, inputs, first);
+    replay_missed_rows(pass->update, &panel, inputs);
     if (!stores) update_rows(pass->update, &panel, inputs, gradient);
   }
-  for (int row = 0; below.data && row < pass->rows; row++)
-    for (int unit = inputs.begin; unit < inputs.end; unit += LANES)
-      store_delta(aux_row(below, row) + unit, vload(aux_row(passed, row) + unit - inputs.begin),
-                  vload(aux_row(input, row) + unit), pass->relu_gain, unit);
+  finish_only_group(pass, inputs, passed);
 }
 
-/* `inputs` starts at a multiple of AUX_PAD and `units` at a panel. Passing the gradient back takes all units.
- * The two tiles sum the input gradient in different orders, so the choice looks at the whole layer, not the range. */
+typedef enum { SPARSE_SWEEP, THIN_SWEEP, SHORT_SWEEP, DENSE_SWEEP } sweep_kind;
+
+/* The sweeps sum the input gradient in different orders, so the choice looks at the whole layer, not at a range. */
+static sweep_kind choose_sweep(const aux_backward *pass) {
+  if (!pass->input.dense.data) return SPARSE_SWEEP;
+  if (!pass->missed && (pass->variance_ratio || pass->units <= AUX_THIN_UNITS)) return THIN_SWEEP;
+  const bool streams = aux_streams_weights(pass->inputs, pass->units), passes_back = pass->input_delta.data;
+  /* The wider a panel, the more arithmetic there is to each of the short sweep's sums across lanes. */
+  const int width = aux_panel_width(pass->units, 0);
+  const int most_rows = !passes_back && width < AUX_PANEL ? 8 : streams ? width / 4 : width / 5;
+  if (pass->tiles == AUX_TILES_AUTO && pass->rows <= most_rows && pass->update->kind != AUX_STORE_GRADIENT) {
+    const float used = pass->density * (float)pass->rows, skipped = (float)pass->rows - used;
+    const bool most_can_wait = pass->missed && used < 0.5f;
+    return most_can_wait || skipped > 3 + (float)AUX_PANEL / (float)width ? SPARSE_SWEEP : SHORT_SWEEP;
+  }
+  tile_costs costs = {.listing = 1.2f, .per_entry = 3, .per_entry_vector = 2.2f, .dense_vector = 1};
+  if (passes_back) costs = (tile_costs){.listing = 1.5f, .per_entry = 8, .per_entry_vector = 2.9f, .dense_vector = 2};
+  /* Only visits by row hide the update's trips to memory behind a few rows' arithmetic. */
+  costs.dense_extra_rows = streams ? 22 : 3;
+  return pass->density < break_even_density(pass->tiles, costs, pass->rows, pass->units) ? SPARSE_SWEEP : DENSE_SWEEP;
+}
+
+/* `inputs` starts at a multiple of AUX_PAD and `units` at a panel. Passing the gradient back takes whole groups. */
 static void backward(const aux_backward *pass, aux_span inputs, aux_span units, float *scratch) {
   if (inputs.begin >= inputs.end || units.begin >= units.end) return;
-  tile_costs costs = {.listing = 1.2f, .per_entry = 3, .per_entry_vector = 2.2f, .dense_vector = 1};
-  if (pass->input_delta.data)
-    costs = (tile_costs){.listing = 1.5f, .per_entry = 8, .per_entry_vector = 2.9f, .dense_vector = 2};
-  /* Only the sparse tile hides the update's trips to memory behind a few rows' arithmetic. */
-  costs.dense_extra_rows = aux_streams_weights(pass->inputs, pass->units) ? 22 : 3;
-  aux_block input = pass->input.dense;
-  bool thin = input.data && !pass->missed && (pass->variance_ratio || pass->units <= AUX_THIN_UNITS);
-  float break_even = thin ? 0 : break_even_density(pass->tiles, costs, pass->rows, pass->units);
-  bool sparse = !input.data || pass->density < break_even;
-  int step = sparse ? aux_sweep_inputs(pass->rows) : AUX_UNIT_BLOCK;
+  const sweep_kind sweep = choose_sweep(pass);
+  const int step = sweep == SPARSE_SWEEP || sweep == SHORT_SWEEP ? aux_sweep_inputs(pass->rows) : AUX_UNIT_BLOCK;
   for (int first = inputs.begin; first < inputs.end; first += step) {
     aux_span some = {first, aux_min(first + step, inputs.end)};
-    if (sparse) sweep_sparse(pass, some, units, scratch);
-    else if (thin) sweep_thin(pass, some, units, scratch);
-    else sweep_dense(pass, some, units, scratch);
+    switch (sweep) {
+    case SPARSE_SWEEP: sweep_sparse(pass, some, units, scratch); break;
+    case THIN_SWEEP: sweep_thin(pass, some, units, scratch); break;
+    case SHORT_SWEEP: sweep_short(pass, some, units, scratch); break;
+    case DENSE_SWEEP: sweep_dense(pass, some, units, scratch);
+    }
   }
 }

@@ -8,6 +8,7 @@ typedef struct {
   int bands, band_rows;
   aux_lists lists;       /* of band s and input i: s * (inputs.end - inputs.begin) + i - inputs.begin */
   float *dots;           /* the input gradient of each entry */
+  float *dot_vectors;    /* room for a visit's dots, or NULL if no gradient is passed back */
   const int32_t *visits; /* the inputs to update, counted from inputs.begin */
   int n_visits;
   float *gradients; /* with several bands, a row for each input */
@@ -22,44 +23,45 @@ INLINE aux_block rows_from(aux_block block, int row) {
   return block.data ? (aux_block){aux_row(block, row), block.stride} : block;
 }
 
-/* The last band completes each row's gradient, and updates the row. */
-INLINE void visit_panel(const bool PASS_BACK, const aux_backward *pass, panel_view panel, sparse_sweep sweep,
-                        int band) {
-  enum { VISITS_AHEAD = 7 };
-  const aux_update update = *pass->update;
-  const aux_lists by_unit = lists_of_band(&sweep, band);
-  const aux_block delta = rows_from(pass->delta, band * sweep.band_rows);
-  const bool streams = aux_streams_weights(pass->inputs, pass->units), last = band == sweep.bands - 1;
-  for (int visit = 0; visit < sweep.n_visits; visit++) {
-    int i = sweep.visits[visit], at = by_unit.begin[i], input = sweep.inputs.begin + i;
-    uintptr_t later_state = 0;
-    if (streams && visit + VISITS_AHEAD < sweep.n_visits) {
-      int later = sweep.inputs.begin + sweep.visits[visit + VISITS_AHEAD];
-      prefetch_to_write(weight_row(&panel, later), panel.width);
-      if (panel.average) prefetch_to_write(average_row(&panel, later), panel.width);
-      later_state = (uintptr_t)state_row(&panel, later);
-    }
-    float *gradient = sweep.gradients + (sweep.bands > 1 ? i * AUX_PANEL : 0);
-    sparse_product product = {.index = by_unit.index + at, .value = by_unit.value + at, .count = by_unit.end[i] - at,
-                              .rows = delta.data + panel.first, .stride = delta.stride,
-                              .start = band ? gradient : zero_row, .out = gradient,
-                              .with = weight_row(&panel, input), .dots = sweep.dots + at};
-    multiply_sparse(PASS_BACK, &product, panel.width, NULL);
-    if (last) update_row(&update, &panel, input, gradient, update.keep, later_state);
+/* The last band completes each row's gradient, and updates the row. The others store it. */
+static void visit_panel(const aux_backward *pass, panel_view panel, const sparse_sweep *sweep, int band) {
+  static const aux_update store = {.kind = AUX_STORE_GRADIENT};
+  const aux_update *update = pass->update;
+  const aux_lists by_unit = lists_of_band(sweep, band);
+  visit_plan plan = {.count = sweep->n_visits, .visits = sweep->visits,
+                     .by_input = by_unit, .delta = rows_from(pass->delta, band * sweep->band_rows),
+                     .start = band ? sweep->gradients : NULL, .dots = sweep->dot_vectors,
+                     .streams = aux_streams_weights(pass->inputs, pass->units)};
+  plan.delta.data += panel.first;
+  if (band < sweep->bands - 1) update = &store, panel.state = sweep->gradients, panel.average = NULL;
+  if (!plan.dots) return visit_listed(update, &panel, &plan, (aux_span){0, plan.count});
+  /* A pass that goes back visits every input. Their vectors of dots are added up while they are in the first cache. */
+  for (aux_span some = {0}; some.end < plan.count;) {
+    const int first = by_unit.begin[some.end];
+    some = (aux_span){some.end, some.end + 1};
+    while (some.end < plan.count && by_unit.end[some.end] - first <= AUX_PENDING_DOTS / 2) some.end++;
+    visit_listed(update, &panel, &plan, some);
+    float *dots = sweep->dots + first;
+    for (int e = 0, count = by_unit.end[some.end - 1] - first; e < count; e += LANES)
+      vstore(dots + e, vload(dots + e) + vkeep(vlanes() < count - e, vsum_each(plan.dots + e * LANES)));
   }
 }
 
-/* Cells that are not listed have a slope of zero, which is their delta too. */
-static void scatter_delta(const aux_backward *pass, const sparse_sweep *sweep) {
-  const aux_span inputs = sweep->inputs;
+/* Stores the dots as a group's sums or, without those, as deltas. A cell that is not listed has a slope of zero, which
+ * is its delta too. */
+static void scatter_dots(const aux_backward *pass, const sparse_sweep *sweep, aux_block sums) {
+  const int first = sweep->inputs.begin, count = sweep->inputs.end - first;
   const float *gain = pass->relu_gain, *dots = sweep->dots;
+  const aux_block to = sums.data ? sums : (aux_block){pass->input_delta.data + first, pass->input_delta.stride};
+  for (int row = 0; sums.data && row < pass->rows; row++)
+    memset(aux_row(sums, row), 0, (size_t)aux_padded(count) * sizeof(float));
   for (int band = 0; band < sweep->bands; band++) {
     const aux_lists by_unit = lists_of_band(sweep, band);
-    const aux_block below = rows_from(pass->input_delta, band * sweep->band_rows);
-    for (int unit = inputs.begin; unit < inputs.end; unit++)
-      for (int e = by_unit.begin[unit - inputs.begin], end = by_unit.end[unit - inputs.begin]; e < end; e++) {
-        float *at = aux_row(below, by_unit.index[e]) + unit;
-        *at = dots[e] * (gain ? gain[unit] : *at);
+    const aux_block below = rows_from(to, band * sweep->band_rows);
+    for (int i = 0; i < count; i++)
+      for (int e = by_unit.begin[i], end = by_unit.end[i]; e < end; e++) {
+        float *at = aux_row(below, by_unit.index[e]) + i;
+        *at = sums.data ? dots[e] : dots[e] * (gain ? gain[first + i] : *at);
       }
   }
 }
@@ -85,23 +87,26 @@ static void sweep_sparse(const aux_backward *pass, aux_span inputs, aux_span uni
   int count = inputs.end - inputs.begin;
   size_t room = (size_t)count * (size_t)aux_padded(pass->rows);
   sparse_sweep sweep = {.inputs = inputs, .band_rows = pass->rows};
-  /* Lists of CSR input are too short to cut. */
+  /* A band of deltas fits the first cache where lists are long enough to repay the extra visits. CSR's never are. */
   if (pass->input.dense.data && pass->rows > 2 * AUX_BAND_ROWS) sweep.band_rows = AUX_BAND_ROWS;
+  if (pass->input.dense.data && pass->rows > 3 * AUX_BAND_ROWS / 4 && pass->density > 0.22f)
+    sweep.band_rows = AUX_BAND_ROWS / 2;
   sweep.bands = (pass->rows + sweep.band_rows - 1) / sweep.band_rows;
+  bool passes_back = pass->input_delta.data;
+  sweep.dot_vectors = passes_back ? scratch : NULL, scratch += AUX_PENDING_DOTS * LANES;
   sweep.lists = take_lists(&scratch, sweep.bands * count, room);
-  int32_t *visits = (int32_t *)(scratch + room), *entries = visits + aux_padded(count);
+  int32_t *visits = (int32_t *)(scratch + room + AUX_PAD), *entries = visits + aux_padded(count);
   sweep.dots = scratch, sweep.visits = visits, sweep.gradients = (float *)entries + aux_padded(count);
   int total = list_bands(pass, &sweep, entries, sweep.gradients);
-  bool passes_back = pass->input_delta.data;
-  if (passes_back) memset(sweep.dots, 0, (size_t)total * sizeof *sweep.dots);
 
   for (int i = 0; i < count; i++) visits[sweep.n_visits] = i, sweep.n_visits += !pass->missed || entries[i];
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {
-    panel_view panel = view_panel(pass, first);
-    for (int band = 0; band < sweep.bands; band++)
-      if (passes_back) visit_panel(true, pass, panel, sweep, band);
-      else visit_panel(false, pass, panel, sweep, band);
-    for (int i = 0; sweep.n_visits < count && i < count; i++) panel.missed[inputs.begin + i] += !entries[i];
+    panel_view panel = panel_from(view_panel(pass, first), inputs.begin);
+    const panel_group group = group_of_panel(pass, first, inputs, (aux_block){0});
+    if (passes_back && group.starts) memset(sweep.dots, 0, (size_t)total * sizeof *sweep.dots);
+    for (int band = 0; band < sweep.bands; band++) visit_panel(pass, panel, &sweep, band);
+    update_biases(pass, inputs, first);
+    if (passes_back && group.ends) scatter_dots(pass, &sweep, group.sums);
+    for (int i = 0; sweep.n_visits < count && i < count; i++) panel.missed[i] += !entries[i];
   }
-  if (passes_back) scatter_delta(pass, &sweep);
 }

@@ -1,11 +1,6 @@
 /* The backward pass of a thin layer, and of one whose input's dropout is marginalized: see thin.h. */
 enum { THIN_VECTORS = REGISTERS / 8 };
 
-/* The delta of the layer below, given the gradient of its activations. `at` holds its slope unless it is a ReLU. */
-INLINE void store_delta(float *at, vec gradient, vec activation, const float *relu_gain, int unit) {
-  vstore(at, relu_gain ? vkeep(activation > 0, gradient * vload(relu_gain + unit)) : gradient * vload(at));
-}
-
 /* A few outputs and a few vectors of inputs. The blocks are by output, or by row, and start at the first input. */
 typedef struct {
   int input, output;
@@ -89,6 +84,7 @@ static void sweep_thin(const aux_backward *pass, aux_span inputs, aux_span units
       else if (step == 1) thin_backward_strip(1, false, pass, strip, count);
       else thin_backward_strip(2, false, pass, strip, count);
     }
+    update_biases(pass, inputs, first);
     if (pass->by_unit) {
       for (int k = 0, row = inputs.begin / AUX_PAD; k < outputs; k++, row += length / AUX_PAD)
         update_rows(pass->update, &panel, (aux_span){row, row + count / AUX_PAD},

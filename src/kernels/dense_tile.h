@@ -22,7 +22,7 @@ static const float zero_row[AUX_PANEL] = {0};
 
 INLINE void dense_tile(const int ROWS, const int VECTORS, const dense_product *p, int row, int column,
                        lookahead *shared) {
-  vec sum[8][TILE_VECTORS];
+  vec sum[8][8];
   const float *b = p->b + column, *start = p->start + row * p->start_row + column;
   const ptrdiff_t a_row = p->a_row, a_step = p->a_step, b_step = p->b_step;
   lookahead ahead = *shared;
@@ -33,13 +33,18 @@ INLINE void dense_tile(const int ROWS, const int VECTORS, const dense_product *p
     UNROLL for (int v = 0; v < VECTORS; v++) sum[r][v] = vload(start + r * p->start_row + v * LANES);
   for (int k = p->depth; k > 0; k--, b += b_step) {
     UNROLL for (int r = 0; r < ROWS; r += 2) KEEP_IN_REGISTER(a[r / 2]);
-    vec right[TILE_VECTORS];
-    UNROLL for (int v = 0; v < VECTORS; v++) right[v] = vload(b + v * LANES);
     if (VECTORS > 1) advance(&ahead);
-    UNROLL for (int r = 0; r < ROWS; r++) {
-      vec left = vsplat(a[r / 2][r % 2 * a_row]);
-      UNROLL for (int v = 0; v < VECTORS; v++) sum[r][v] = vfma(left, right[v], sum[r][v]);
-    }
+    /* The shorter side stays in registers while the other passes by. */
+    const bool WIDE = VECTORS > TILE_VECTORS;
+    vec left[8], right[8];
+    const int OUTER = WIDE ? VECTORS : ROWS, INNER = WIDE ? ROWS : VECTORS;
+    UNROLL for (int outer = 0; outer < OUTER; outer++)
+      UNROLL for (int inner = 0; inner < INNER; inner++) {
+        const int r = WIDE ? inner : outer, v = WIDE ? outer : inner;
+        if (r == 0) right[v] = WIDE && ROWS > 1 ? vin_register(vload(b + v * LANES)) : vload(b + v * LANES);
+        if (v == 0) left[r] = vsplat(a[r / 2][r % 2 * a_row]);
+        sum[r][v] = vfma(left[r], right[v], sum[r][v]);
+      }
     UNROLL for (int r = 0; r < ROWS; r += 2) a[r / 2] += a_step;
   }
   if (p->rectify)
@@ -54,15 +59,15 @@ INLINE void dense_tile(const int ROWS, const int VECTORS, const dense_product *p
 INLINE void dense_strip(const int VECTORS, const dense_product *p, int column, lookahead *ahead) {
   const int ROWS = VECTORS < TILE_VECTORS ? 8 : TILE_ROWS; /* narrow tiles need more rows to hide latency */
   int row = 0;
-  /* Eight rows left go as 4 + 4, since a tile of two cannot keep the multipliers busy. */
-  for (; p->rows - row >= ROWS && p->rows - row != ROWS + 2; row += ROWS) {
+  /* A last tile of one or two rows could not keep the multipliers busy, so the one before it gives up some. */
+  for (; p->rows - row == ROWS || p->rows - row > ROWS + 2; row += ROWS) {
     if (p->next_panel.data && column == 0)
       for (int r = row; r < row + ROWS; r++) prefetch_run(aux_row(p->next_panel, r), AUX_PANEL);
     dense_tile(ROWS, VECTORS, p, row, column, ahead);
   }
-  for (; p->rows - row >= 4; row += 4) dense_tile(4, VECTORS, p, row, column, ahead);
-  for (; p->rows - row >= 2; row += 2) dense_tile(2, VECTORS, p, row, column, ahead);
-  if (row < p->rows) dense_tile(1, VECTORS, p, row, column, ahead);
+  for (; p->rows - row >= 4 && p->rows - row != 5; row += 4) dense_tile(4, VECTORS, p, row, column, ahead);
+  UNROLL for (int rows = 1; rows <= 5; rows++)
+    if (rows != 4 && p->rows - row == rows) dense_tile(rows, VECTORS, p, row, column, ahead);
 }
 
 static __attribute__((noinline)) void multiply_dense(const dense_product *p) {
@@ -71,6 +76,12 @@ static __attribute__((noinline)) void multiply_dense(const dense_product *p) {
   lookahead ahead =
       p->next ? look_ahead(p->next, p->next_floats, tiles * (size_t)p->depth) : (lookahead){(uintptr_t)p, 0};
   int column = 0;
+  /* So few rows fill the registers only with a wider tile. */
+  UNROLL for (int rows = 1; rows <= 3; rows++) {
+    const int VECTORS = rows == 1 ? 8 : 2 * TILE_VECTORS;
+    for (; p->rows == rows && p->width - column >= VECTORS * LANES; column += VECTORS * LANES)
+      dense_tile(rows, VECTORS, p, 0, column, &ahead);
+  }
   for (; p->width - column >= STRIP; column += STRIP) dense_strip(TILE_VECTORS, p, column, &ahead);
   if (TILE_VECTORS > 3 && p->width - column == 3 * LANES) dense_strip(3, p, column, &ahead);
   else if (TILE_VECTORS > 2 && p->width - column == 2 * LANES) dense_strip(2, p, column, &ahead);

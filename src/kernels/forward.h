@@ -9,8 +9,7 @@ typedef struct {
 } blocked_lists;
 
 static blocked_lists cut_lists(aux_lists lists, int rows, int inputs, bool alike, int32_t *cuts) {
-  /* The smallest block fits the first cache, but a visit must repay a mispredicted branch and the traffic of its sums.
-   */
+  /* The smallest block fits the first cache, but a visit must repay a mispredicted branch and moving its sums. */
   enum { ENTRIES_PER_VISIT = 16, SMALLEST_BLOCK = 80 };
   size_t entries = 0;
   for (int row = 0; row < rows; row++) entries += (size_t)(lists.end[row] - lists.begin[row]);
@@ -26,8 +25,8 @@ static blocked_lists cut_lists(aux_lists lists, int rows, int inputs, bool alike
   return (blocked_lists){lists, rows, blocks, block_inputs, entries, cuts};
 }
 
-static void sparse_scores(const blocked_lists *in, const float *panel, int inputs, int width, bool streams,
-                          aux_block scores) {
+static void sparse_scores(const blocked_lists *in, const float *panel, const float *biases, int inputs, int width,
+                          bool streams, aux_block scores) {
   /* Fetch the next block only where most of it will be used, and it fits beside this one. */
   size_t block_floats = (size_t)in->block_inputs * (size_t)width;
   size_t turns = in->entries / (size_t)in->blocks * (size_t)aux_max(1, width / (SPARSE_VECTORS * LANES));
@@ -40,9 +39,9 @@ static void sparse_scores(const blocked_lists *in, const float *panel, int input
       float *out = aux_row(scores, row);
       sparse_product product = {.index = in->lists.index + cut[row], .value = in->lists.value + cut[row],
                                 .count = cut[in->rows + row] - cut[row], .rows = panel, .stride = width,
-                                .start = block ? out : panel + (size_t)inputs * (size_t)width, .out = out};
-      if (streams) multiply_sparse(false, &product, width, &ahead);
-      else multiply_sparse(false, &product, width, NULL);
+                                .start = block ? out : biases, .out = out};
+      if (streams) multiply_sparse(&product, width, &ahead);
+      else multiply_sparse(&product, width, NULL);
     }
   }
 }
@@ -50,16 +49,19 @@ static void sparse_scores(const blocked_lists *in, const float *panel, int input
 /* `units` starts at a panel. */
 static void forward(const aux_forward *pass, aux_span rows, aux_span units, float *scratch) {
   static const tile_costs costs = {.listing = 0.6f, .per_entry = 3, .per_entry_vector = 1.8f, .dense_vector = 1,
-                                   .dense_extra_rows = 1.5f};
+                                   .dense_extra_rows = 0.4f};
   const aux_layer *layer = pass->layer;
-  int count = rows.end - rows.begin, inputs = layer->inputs;
+  const aux_span used = pass->only_inputs.end ? pass->only_inputs : (aux_span){0, layer->inputs};
+  int count = rows.end - rows.begin, inputs = used.end - used.begin;
   if (count <= 0 || units.begin >= units.end) return;
   aux_block dense = pass->input.dense;
+  if (dense.data) dense.data += used.begin;
   aux_lists lists = pass->input.lists;
   bool thin = dense.data && layer->units <= AUX_THIN_UNITS;
   float break_even = thin ? 0 : break_even_density(pass->tiles, costs, count, units.end - units.begin);
   bool sparse = !dense.data || (break_even > 0 && probe_density(dense, rows, inputs) < break_even);
-  bool streams = aux_streams_weights(inputs, layer->units), rectify = !sparse && !thin && starts_with_plain_relu(pass);
+  bool streams = aux_streams_weights(layer->inputs, layer->units);
+  bool rectify = !sparse && !thin && starts_with_plain_relu(pass);
   if (dense.data) dense.data = aux_row(dense, rows.begin);
   else lists.begin += rows.begin, lists.end += rows.begin;
   if (sparse && dense.data) {
@@ -72,19 +74,28 @@ static void forward(const aux_forward *pass, aux_span rows, aux_span units, floa
   const aux_block output = {aux_row(pass->output, rows.begin), pass->output.stride};
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {
     int width = aux_panel_width(layer->units, first);
-    const float *panel = layer->weights + aux_panel_offset(inputs, first);
+    const float *panel = layer->weights + aux_panel_offset(layer->inputs, first) + (size_t)used.begin * width;
+    const float *biases = biases_after(layer, used, first);
     aux_block scores = {output.data + first, output.stride};
-    if (thin) thin_scores(layer, dense, count, scores, scratch);
-    else if (sparse) sparse_scores(&blocked, panel, inputs, width, streams, scores);
+    if (thin) thin_scores(layer, dense, count, used, scores, scratch);
+    else if (sparse) sparse_scores(&blocked, panel, biases, inputs, width, streams, scores);
     else
       multiply_dense_blocked((dense_product){.rows = count, .depth = inputs, .width = width, .a = dense.data,
                                              .a_row = dense.stride, .a_step = 1, .b = panel, .b_step = width,
-                                             .start = panel + (size_t)inputs * (size_t)width, .c = scores,
-                                             .rectify = rectify,
+                                             .start = biases, .c = scores, .rectify = rectify,
                                              .next_panel = panel_after(output, count, first, units.end)},
                              streams);
     aux_span done = {first, aux_min(first + AUX_PANEL, units.end)};
     if (rectify) finish_activation(pass, rows, done);
     else if (!pass->raw) activate(pass, rows, done);
   }
+}
+
+/* Finishes a layer from the shares of its scores that groups of inputs gave. */
+static void add_scores(const aux_forward *pass, aux_span rows, aux_block shares, int groups, int group_rows) {
+  const int units = pass->layer->units;
+  for (int row = rows.begin; row < rows.end; row++)
+    sum_columns((aux_block){aux_row(shares, row), group_rows * shares.stride}, groups, 0, aux_padded(units),
+                aux_row(pass->output, row));
+  if (!pass->raw) activate(pass, rows, (aux_span){0, units});
 }

@@ -118,14 +118,14 @@ INLINE void gather_row(const aux_matrix *matrix, const aux_transform *transform,
 }
 
 /* Shuffled rows are cache misses. The hardware takes over after the first columns of a very long one. */
-enum { LINES_AHEAD = 96, FETCHED_COLUMNS = 1536 };
+enum { LINES_AHEAD = 160, FETCHED_COLUMNS = 1536 };
 
 INLINE bool has_runs_for_rows(const aux_matrix *matrix) { return !matrix->indptr && matrix->column_stride == 1; }
 
 INLINE void prefetch_row(const aux_matrix *matrix, int64_t row, uintptr_t bytes) {
   uintptr_t start = (uintptr_t)matrix->data + (uintptr_t)(row * matrix->row_stride * (matrix->doubles ? 8 : 4));
-  for (uintptr_t at = 0; at + 1 < bytes; at += CACHE_LINE) prefetch_to_l2(start + at);
-  prefetch_to_l2(start + bytes - 1);
+  for (uintptr_t at = 0; at + 1 < bytes; at += CACHE_LINE) __builtin_prefetch((const void *)(start + at));
+  __builtin_prefetch((const void *)(start + bytes - 1));
 }
 
 static bool gather_lists(const aux_model *model, const aux_matrix *matrix, aux_selection selection, aux_span rows,

@@ -1,9 +1,8 @@
-/* Losses, summed over a row's outputs. Cross-entropies and Poisson take raw scores, and may write their
- * gradient over them. */
+/* Losses, summed over a row's outputs. Without a slope, they may write their gradient over the scores. */
 
-INLINE vec cell_loss(const aux_loss *loss, vec parameter, vec score, vec target, vec *gradient) {
+INLINE vec cell_loss(const aux_loss_kind KIND, float smoothing, vec parameter, vec score, vec target, vec *gradient) {
   vec error = score - target, small;
-  switch (loss->kind) {
+  switch (KIND) {
   case AUX_HUBER:
     *gradient = vmin(parameter, vmax(-parameter, error));
     return *gradient * (error - 0.5f * *gradient);
@@ -11,7 +10,7 @@ INLINE vec cell_loss(const aux_loss *loss, vec parameter, vec score, vec target,
     *gradient = vkeep(error > 0, vsplat(1)) - parameter;
     return *gradient * error;
   case AUX_BINARY_ENTROPY:
-    target = vfma(vsplat(loss->smoothing), 0.5f - target, target);
+    target = vfma(vsplat(smoothing), 0.5f - target, target);
     small = vexp(-vabs(score));
     *gradient = vselect(score > 0, vsplat(1), small) / (1.0f + small) - target;
     return vmax(vsplat(0), score) - score * target + vlog1p(small);
@@ -22,16 +21,16 @@ INLINE vec cell_loss(const aux_loss *loss, vec parameter, vec score, vec target,
   }
 }
 
-/* For losses of activated outputs, `delta` arrives as their slope. */
-INLINE vec cellwise_loss(const bool TALL, const aux_loss *loss, const float *scores, const float *targets, vec weight,
-                         float *delta) {
+INLINE vec cellwise_loss(const bool TALL, const aux_loss_kind KIND, const aux_loss *shared, const float *scores,
+                         const float *targets, vec weight, float *delta) {
+  const aux_loss loss = *shared;
   vec sum = {0};
-  for (int at = 0; at < line_length(TALL, loss->outputs); at += LANES) {
+  for (int at = 0; at < line_length(TALL, loss.outputs); at += LANES) {
     vec target = vload(targets + at), gradient;
-    vec parameter = TALL ? vsplat(loss->parameter[at / LANES]) : vload(loss->parameter + at);
-    ivec present = (target == target) & line_mask(TALL, at, loss->outputs);
-    sum += vkeep(present, cell_loss(loss, parameter, vload(scores + at), target, &gradient));
-    if (loss->kind < AUX_SOFTMAX_ENTROPY) gradient *= vload(delta + at);
+    vec parameter = TALL ? vsplat(loss.parameter[at / LANES]) : vload(loss.parameter + at);
+    ivec present = (target == target) & line_mask(TALL, at, loss.outputs);
+    sum += vkeep(present, cell_loss(KIND, loss.smoothing, parameter, vload(scores + at), target, &gradient));
+    if (loss.has_slope) gradient *= vload(delta + at);
     vstore(delta + at, vkeep(present, gradient * weight));
   }
   return line_sum(TALL, sum);
@@ -61,8 +60,10 @@ INLINE vec softmax_loss(const bool TALL, const aux_loss *loss, const float *scor
 
 INLINE vec line_loss(const bool TALL, const aux_loss *loss, const float *scores, const float *targets, vec weight,
                      float *delta) {
-  return loss->kind == AUX_SOFTMAX_ENTROPY ? softmax_loss(TALL, loss, scores, targets, weight, delta)
-                                           : cellwise_loss(TALL, loss, scores, targets, weight, delta);
+  if (loss->kind == AUX_SOFTMAX_ENTROPY) return softmax_loss(TALL, loss, scores, targets, weight, delta);
+  /* The squared error is so cheap that choosing it for each vector would be a good part of its cost. */
+  if (loss->kind == AUX_SQUARED) return cellwise_loss(TALL, AUX_SQUARED, loss, scores, targets, weight, delta);
+  return cellwise_loss(TALL, loss->kind, loss, scores, targets, weight, delta);
 }
 
 static void read_targets(const aux_loss *loss, int64_t source, float *targets) {
@@ -78,10 +79,23 @@ static void read_tall_targets(const aux_loss *loss, aux_selection selection, int
     int32_t labels[LANES] = {0};
     for (int r = 0; r < count; r++) labels[r] = loss->labels[aux_selected(selection, row + r)];
     for (int k = 0; k < loss->outputs; k++) vstore(targets + k * LANES, vkeep(vload_int(labels) == k, vsplat(1)));
-  } else if (loss->outputs == 1 && !loss->transform && !loss->targets.indptr) {
-    vstore(targets, vsplat(0));
-    for (int r = 0; r < count; r++)
-      targets[r] = (float)matrix_value(&loss->targets, aux_selected(selection, row + r) * loss->targets.row_stride);
+  } else if (!loss->targets.indptr && !(loss->transform && loss->transform->source) &&
+             (loss->outputs == 1 || loss->transform)) {
+    /* All the loads come before any scaling, so that their cache misses overlap. */
+    for (int k = 0; k < loss->outputs; k++) {
+      double values[LANES] = {0};
+      for (int r = 0; r < count; r++)
+        values[r] = matrix_value(&loss->targets, aux_selected(selection, row + r) * loss->targets.row_stride +
+                                                     k * loss->targets.column_stride);
+      float *restrict line = targets + k * LANES;
+      if (!loss->transform) {
+        for (int r = 0; r < LANES; r++) line[r] = (float)values[r];
+      } else {
+        const aux_transform fields = *loss->transform;
+        _Pragma("GCC unroll 1") for (int r = 0; r < LANES; r++) line[r] = transformed(&fields, k, values[r]);
+      }
+      vstore(line, vkeep(vlanes() < count, vload(line)));
+    }
   } else {
     for (int r = 0; r < count; r++) read_targets(loss, aux_selected(selection, row + r), rows + r * AUX_PAD);
     transpose(rows, AUX_PAD, count, loss->outputs, (aux_block){targets, LANES});
@@ -90,14 +104,13 @@ static void read_tall_targets(const aux_loss *loss, aux_selection selection, int
 
 static void tall_loss(const aux_loss *loss, aux_selection selection, int row, int count, aux_block scores,
                       const float *row_weight, aux_block delta, double *row_loss) {
-  float tall_scores[TALL_LINE], targets[TALL_LINE], tall_delta[TALL_LINE], weight[LANES] = {0}, value[LANES];
+  float tall_scores[TALL_LINE], targets[TALL_LINE], tall_delta[TALL_LINE], value[LANES];
   read_tall_targets(loss, selection, row, count, targets);
-  for (int r = 0; r < count; r++) weight[r] = row_weight[row + r];
   load_tall_line(scores, row, count, loss->outputs, tall_scores);
-  if (loss->kind < AUX_SOFTMAX_ENTROPY) load_tall_line(delta, row, count, loss->outputs, tall_delta);
-  vstore(value, line_loss(true, loss, tall_scores, targets, vload(weight), tall_delta));
+  if (loss->has_slope) load_tall_line(delta, row, count, loss->outputs, tall_delta);
+  vstore(value, line_loss(true, loss, tall_scores, targets, vload_first(row_weight + row, count), tall_delta));
   store_tall_line(tall_delta, loss->outputs, delta, row, count);
-  for (int r = 0; r < count; r++) row_loss[row + r] += (double)weight[r] * value[r];
+  for (int r = 0; r < count; r++) row_loss[row + r] += (double)row_weight[row + r] * value[r];
 }
 
 /* Writes row_weight * d loss / d score and adds row_weight * loss to row_loss. Scratch holds one row of targets. */

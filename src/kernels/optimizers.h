@@ -1,43 +1,49 @@
 /* The update of one row of a panel, shared by the sparse tile, the dense tile and the bias. */
 
 INLINE vec moved_toward(vec mean, vec x, float share) { return vfma(vsplat(share), x - mean, mean); }
-INLINE vec mean_square(vec before, vec x, float decay) { return vfma(vsplat(decay), before, (1 - decay) * x * x); }
+
+/* With no decay, the difference could lose a small x beside a large past, so the past is left out. */
+INLINE vec mean_square(vec before, vec x, float decay) {
+  before = vkeep(vsplat(decay) > 0, before);
+  return vfma(vsplat(1 - decay), vfma(x, x, -before), before);
+}
 
 INLINE void follow_weights(float *average, const float *weights, size_t count, float mix) {
   for (size_t j = 0; j < count; j += LANES)
     vstore(average + j, moved_toward(vload(average + j), vload(weights + j), mix));
 }
 
-/* `ahead`, if not 0, is the state of a later row. */
-INLINE void update_row_with(const aux_optimizer kind, const aux_update *update, const float *gradient, float *weights,
-                            float *state, int width, float keep, uintptr_t ahead) {
+/* One vector of weights. Its second slot of state lies `width` floats after the first. */
+INLINE void update_vector(const aux_optimizer kind, const aux_update *update, vec g, float *weights, float *state,
+                          ptrdiff_t width, float keep) {
   const float rate = kind == AUX_ADAM ? 2 * update->rate : update->rate; /* Adam's denominator comes doubled */
   const float beta1 = update->beta1, beta2 = update->beta2, epsilon = update->epsilon;
-  const bool nesterov = update->nesterov;
-  for (int j = 0; j < width; j += LANES) {
-    if (ahead && j % AUX_PAD == 0)
-      UNROLL for (int slot = 0; slot < aux_state_slots(kind); slot++) prefetch_to_l2(ahead), ahead += CACHE_LINE;
-    vec g = vload(gradient + j), step;
-    if (kind == AUX_STORE_GRADIENT) {
-      vstore(state + j, update->adds ? vload(state + j) + g : g);
-      continue;
-    } else if (kind == AUX_SGD) {
-      vec velocity = vfma(vsplat(beta1), vload(state + j), g);
-      vstore(state + j, velocity);
-      step = nesterov ? vfma(vsplat(beta1), velocity, g) : velocity;
-    } else if (kind == AUX_ADAM) {
-      vec mean = moved_toward(vload(state + j), g, 1 - beta1);
-      vec square = mean_square(vload(state + width + j), g, beta2);
-      vstore(state + j, mean), vstore(state + width + j, square);
-      step = mean * vreciprocal(vtwice_sqrt_plus(square, vsplat(2 * epsilon)));
-    } else {
-      vec square = mean_square(vload(state + j), g, beta1);
-      vec moved = vload(state + width + j), above = moved + epsilon;
-      step = g * above * vreciprocal_sqrt(above * (square + epsilon)); /* g sqrt(above / below), with no division */
-      vstore(state + j, square), vstore(state + width + j, mean_square(moved, step, beta1));
-    }
-    vstore(weights + j, vfma(vsplat(-rate), step, keep * vload(weights + j)));
+  vec step;
+  if (kind == AUX_STORE_GRADIENT) {
+    vstore(state, update->adds ? vload(state) + g : g);
+    return;
+  } else if (kind == AUX_SGD) {
+    vec velocity = vfma(vsplat(beta1), vload(state), g);
+    vstore(state, velocity);
+    step = update->nesterov ? vfma(vsplat(beta1), velocity, g) : velocity;
+  } else if (kind == AUX_ADAM) {
+    vec mean = moved_toward(vload(state), g, 1 - beta1);
+    vec square = mean_square(vload(state + width), g, beta2);
+    vstore(state, mean), vstore(state + width, square);
+    step = mean * vreciprocal(vtwice_sqrt_plus(square, vsplat(2 * epsilon)));
+  } else {
+    vec square = mean_square(vload(state), g, beta1);
+    vec moved = vload(state + width), above = moved + epsilon;
+    step = g * above * vreciprocal_sqrt(above * (square + epsilon)); /* g sqrt(above / below), with no division */
+    vstore(state, square), vstore(state + width, mean_square(moved, step, beta1));
   }
+  vstore(weights, vfma(vsplat(-rate), step, keep * vload(weights)));
+}
+
+INLINE void update_row_with(const aux_optimizer kind, const aux_update *update, const float *gradient, float *weights,
+                            float *state, int width, float keep) {
+  for (int j = 0; j < width; j += LANES)
+    update_vector(kind, update, vload(gradient + j), weights + j, state + j, width, keep);
 }
 
 /* One panel of the layer that a backward pass is updating. */
@@ -65,16 +71,24 @@ INLINE float *state_row(const panel_view *panel, int input) {
   return panel->state + (ptrdiff_t)input * panel->state_width;
 }
 
-INLINE void update_row(const aux_update *update, const panel_view *panel, int input, const float *gradient, float keep,
-                       uintptr_t ahead) {
+/* The panel's rows from `input` on. */
+INLINE panel_view panel_from(panel_view panel, int input) {
+  panel.weights = weight_row(&panel, input), panel.state = state_row(&panel, input);
+  if (panel.average) panel.average = average_row(&panel, input);
+  if (panel.missed) panel.missed += input;
+  return panel;
+}
+
+INLINE void update_row(const aux_update *update, const panel_view *panel, int input, const float *gradient,
+                       float keep) {
   float *weights = weight_row(panel, input), *state = state_row(panel, input);
   switch (update->kind) {
   case AUX_STORE_GRADIENT:
-    update_row_with(AUX_STORE_GRADIENT, update, gradient, weights, state, panel->width, 1, 0);
+    update_row_with(AUX_STORE_GRADIENT, update, gradient, weights, state, panel->width, 1);
     break;
-  case AUX_SGD: update_row_with(AUX_SGD, update, gradient, weights, state, panel->width, keep, ahead); break;
-  case AUX_ADAM: update_row_with(AUX_ADAM, update, gradient, weights, state, panel->width, keep, ahead); break;
-  case AUX_ADADELTA: update_row_with(AUX_ADADELTA, update, gradient, weights, state, panel->width, keep, ahead);
+  case AUX_SGD: update_row_with(AUX_SGD, update, gradient, weights, state, panel->width, keep); break;
+  case AUX_ADAM: update_row_with(AUX_ADAM, update, gradient, weights, state, panel->width, keep); break;
+  case AUX_ADADELTA: update_row_with(AUX_ADADELTA, update, gradient, weights, state, panel->width, keep);
   }
   if (panel->average) follow_weights(average_row(panel, input), weights, (size_t)panel->width, update->mix);
 }
@@ -83,14 +97,19 @@ static void update_rows(const aux_update *update, const panel_view *shared, aux_
   const aux_update constants = *update;
   const panel_view panel = *shared;
   for (int input = inputs.begin; input < inputs.end; input++)
-    update_row(&constants, &panel, input, aux_row(gradient, input - inputs.begin), constants.keep, 0);
+    update_row(&constants, &panel, input, aux_row(gradient, input - inputs.begin), constants.keep);
 }
 
 /* The steps before `update` that passed this row by; see postponed.h. */
 static void replay_missed_steps(const aux_update *update, const panel_view *panel, int input) {
   for (const aux_update *earlier = update - panel->missed[input]; earlier < update; earlier++)
-    update_row(earlier, panel, input, zero_row, earlier->keep, 0);
+    update_row(earlier, panel, input, zero_row, earlier->keep);
   panel->missed[input] = 0;
+}
+
+INLINE void replay_missed_rows(const aux_update *update, const panel_view *panel, aux_span inputs) {
+  for (int input = inputs.begin; panel->missed && input < inputs.end; input++)
+    if (panel->missed[input]) replay_missed_steps(update, panel, input);
 }
 
 INLINE int bias_row(const aux_backward *pass) { return aux_bias_row(pass->inputs, pass->units, pass->by_unit); }
@@ -102,21 +121,20 @@ INLINE void sum_rows(const int VECTORS, aux_block block, int rows, int column, f
   UNROLL for (int v = 0; v < VECTORS; v++) vstore(sums + v * LANES, sum[v]);
 }
 
-/* The sums of `width` columns, from `first` on. */
+/* The sums of `width` columns, from `first` on. A product leaves the last of them in the nearest cache. */
 INLINE void sum_columns(aux_block block, int rows, int first, int width, float *sums) {
-  int j = 0;
-  for (; width - j >= 4 * LANES; j += 4 * LANES) sum_rows(4, block, rows, first + j, sums + j);
-  for (; j < width; j += LANES) sum_rows(1, block, rows, first + j, sums + j);
+  int j = width;
+  for (; j % (4 * LANES); j -= LANES) sum_rows(1, block, rows, first + j - LANES, sums + j - LANES);
+  for (; j; j -= 4 * LANES) sum_rows(4, block, rows, first + j - 4 * LANES, sums + j - 4 * LANES);
 }
 
-/* Biases are not decayed. */
-static void update_bias(const aux_backward *pass, aux_span units) {
-  for (int first = units.begin; first < units.end; first += AUX_PANEL) {
-    panel_view panel = view_panel(pass, first);
-    float gradient[AUX_PANEL];
-    sum_columns(pass->delta, pass->rows, first, panel.width, gradient);
-    update_row(pass->update, &panel, bias_row(pass), gradient, 1, 0);
-  }
+/* The sweep with a layer's last inputs updates the biases too, while the deltas are in cache. They are not decayed. */
+static void update_biases(const aux_backward *pass, aux_span inputs, int first) {
+  if (inputs.end < pass->inputs) return;
+  panel_view panel = view_panel(pass, first);
+  float gradient[AUX_PANEL];
+  sum_columns(pass->delta, pass->rows, first, panel.width, gradient);
+  update_row(pass->update, &panel, bias_row(pass), gradient, 1);
 }
 
 /* Adds up `count` stored gradients in order, and updates some rows of some panels, the biases' among them. */
@@ -135,7 +153,7 @@ static void apply_gradients(const aux_backward *pass, aux_span rows, aux_span un
           prefetch_run(aux_row(gradients, part) + at + ROWS_AHEAD * panel.width, panel.width);
       }
       sum_columns(gradients, count, at, panel.width, sum);
-      update_row(&update, &panel, row, sum, row < biases ? update.keep : 1, 0);
+      update_row(&update, &panel, row, sum, row < biases ? update.keep : 1);
     }
   }
 }

@@ -9,38 +9,25 @@ typedef struct {
   const float *rows;
   ptrdiff_t stride;
   const float *start;
-  float *out;        /* out = start + the sum of value[e] * rows[index[e]] */
-  const float *with; /* with DOTS: dots[e] += with . rows[index[e]], from the same loads */
-  float *dots;
+  float *out; /* out = start + the sum of value[e] * rows[index[e]] */
 } sparse_product;
 
-INLINE void sparse_tile(const int VECTORS, const bool DOTS, const sparse_product *p, int column, lookahead *ahead) {
-  vec sum[SPARSE_VECTORS], with[SPARSE_VECTORS];
-  UNROLL for (int v = 0; v < VECTORS; v++) {
-    sum[v] = vload(p->start + column + v * LANES);
-    if (DOTS) with[v] = vload(p->with + column + v * LANES);
-  }
+INLINE void sparse_tile(const int VECTORS, const sparse_product *p, int column, lookahead *ahead) {
+  vec sum[SPARSE_VECTORS];
+  UNROLL for (int v = 0; v < VECTORS; v++) sum[v] = vload(p->start + column + v * LANES);
   for (int e = 0; e < p->count; e++) {
     const float *row = p->rows + column + p->index[e] * p->stride;
     KEEP_IN_REGISTER(row); /* one address register: indexed loads are slower */
-    vec value = vsplat(p->value[e]), dot[2] = {0};
     if (ahead) advance(ahead);
-    UNROLL for (int v = 0; v < VECTORS; v++) {
-      vec loaded = vload(row + v * LANES);
-      if (DOTS) loaded = vin_register(loaded);
-      sum[v] = vfma(value, loaded, sum[v]);
-      if (DOTS) dot[v % 2] = vfma(with[v], loaded, dot[v % 2]);
-    }
-    if (DOTS) p->dots[e] += vsum(dot[0] + dot[1]);
+    UNROLL for (int v = 0; v < VECTORS; v++) sum[v] = vfma(vsplat(p->value[e]), vload(row + v * LANES), sum[v]);
   }
   UNROLL for (int v = 0; v < VECTORS; v++) vstore(p->out + column + v * LANES, sum[v]);
 }
 
-INLINE void multiply_sparse(const bool DOTS, const sparse_product *p, int width, lookahead *ahead) {
+INLINE void multiply_sparse(const sparse_product *p, int width, lookahead *ahead) {
   int column = 0;
   for (; width - column >= SPARSE_VECTORS * LANES; column += SPARSE_VECTORS * LANES)
-    sparse_tile(SPARSE_VECTORS, DOTS, p, column, ahead);
+    sparse_tile(SPARSE_VECTORS, p, column, ahead);
   UNROLL for (int vectors = 1; vectors < SPARSE_VECTORS; vectors++)
-    if (width - column == vectors * LANES && vectors * LANES % AUX_PAD == 0)
-      sparse_tile(vectors, DOTS, p, column, ahead);
+    if (width - column == vectors * LANES && vectors * LANES % AUX_PAD == 0) sparse_tile(vectors, p, column, ahead);
 }

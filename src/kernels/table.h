@@ -14,8 +14,11 @@
 #include "postponed.h"
 #include "thin.h"
 #include "forward.h"
+#include "input_deltas.h"
+#include "row_visits.h"
 #include "backward_sparse.h"
 #include "backward_thin.h"
+#include "backward_short.h"
 #include "backward.h"
 #include "softmax.h"
 #include "losses.h"
@@ -34,11 +37,12 @@ const aux_kernels TABLE = {
     .output_variance = output_variance,
 #ifndef AUX_PREDICTION_ONLY
     .partial_scores = partial_scores,
+    .add_scores = add_scores,
     .loss = loss_rows,
     .density = probe_density,
     .backward = backward,
+    .finish_deltas = finish_deltas,
     .catch_up = catch_up,
-    .update_bias = update_bias,
     .apply_gradients = apply_gradients,
     .limit_norms = limit_norms,
     .philox = philox,

@@ -31,25 +31,32 @@ static void thin_product(aux_block input, int rows, int inputs, aux_block weight
   }
 }
 
-INLINE const float *thin_bias(const aux_layer *layer) {
-  return layer->weights + (size_t)aux_bias_row(layer->inputs, layer->units, layer->by_unit) * AUX_PAD;
+/* Only a layer's last inputs bring the biases to their share of the scores. */
+INLINE const float *biases_after(const aux_layer *layer, aux_span inputs, int first) {
+  if (inputs.end < layer->inputs) return zero_row;
+  return layer->weights + aux_panel_offset(layer->inputs, first) +
+         (size_t)aux_bias_row(layer->inputs, layer->units, layer->by_unit) * aux_panel_width(layer->units, first);
 }
 
-static void thin_scores(const aux_layer *layer, aux_block input, int rows, aux_block scores, float *scratch) {
-  aux_block weights = {layer->by_unit ? (float *)layer->weights : scratch, aux_padded(layer->inputs)};
-  if (!layer->by_unit) transpose(layer->weights, AUX_PAD, layer->inputs, layer->units, weights);
+/* `input` starts at the first of `inputs`. */
+static void thin_scores(const aux_layer *layer, aux_block input, int rows, aux_span inputs, aux_block scores,
+                        float *scratch) {
+  const int count = inputs.end - inputs.begin;
+  aux_block weights = {layer->by_unit ? (float *)layer->weights + inputs.begin : scratch, aux_padded(layer->inputs)};
+  if (!layer->by_unit) transpose(layer->weights + inputs.begin * AUX_PAD, AUX_PAD, count, layer->units, weights);
   for (int row = 0; row < rows; row++)
     UNROLL for (int j = 0; j < AUX_PAD; j += LANES) vstore(aux_row(scores, row) + j, vsplat(0));
-  thin_product(input, rows, layer->inputs, weights, layer->units, thin_bias(layer), scores.data, scores.stride, 1);
+  const float *biases = biases_after(layer, inputs, 0);
+  thin_product(input, rows, count, weights, layer->units, biases, scores.data, scores.stride, 1);
 }
 
-/* What some inputs add to the scores of a layer that is stored by unit. The last inputs bring the biases. */
-static void partial_scores(const aux_forward *pass, int rows, aux_span inputs, aux_block by_unit) {
+/* What some inputs add to the scores of a layer that is stored by unit, in as few cache lines as they fit. */
+static void partial_scores(const aux_forward *pass, aux_span rows, aux_span inputs, aux_block by_unit) {
   const aux_layer *layer = pass->layer;
-  aux_block input = {pass->input.dense.data + inputs.begin, pass->input.dense.stride};
+  aux_block input = {aux_row(pass->input.dense, rows.begin) + inputs.begin, pass->input.dense.stride};
   aux_block weights = {(float *)layer->weights + inputs.begin, aux_padded(layer->inputs)};
-  thin_product(input, rows, inputs.end - inputs.begin, weights, layer->units,
-               inputs.end < layer->inputs ? zero_row : thin_bias(layer), by_unit.data, 1, by_unit.stride);
+  thin_product(input, rows.end - rows.begin, inputs.end - inputs.begin, weights, layer->units,
+               biases_after(layer, inputs, 0), by_unit.data + rows.begin, 1, by_unit.stride);
 }
 
 static void variance_by_unit(const aux_layer *layer, const float *ratio, aux_block input, int rows,

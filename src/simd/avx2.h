@@ -25,12 +25,10 @@ INLINE float vlargest(vec x) {
   return half[0] > half[1] ? half[0] : half[1];
 }
 
-INLINE vec vzip_low(vec a, vec b) {
-  return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x20);
-}
-INLINE vec vzip_high(vec a, vec b) {
-  return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x31);
-}
+INLINE vec vzip_low(vec a, vec b) { return _mm256_unpacklo_ps(a, b); }
+INLINE vec vzip_high(vec a, vec b) { return _mm256_unpackhi_ps(a, b); }
+INLINE vec veven_quads(vec a, vec b) { return _mm256_permute2f128_ps(a, b, 0x20); }
+INLINE vec vodd_quads(vec a, vec b) { return _mm256_permute2f128_ps(a, b, 0x31); }
 
 INLINE void vmultiply_wide(uvec a, uint32_t factor, uvec *high, uvec *low) {
   __m256i by = _mm256_set1_epi32((int)factor), even = _mm256_mul_epu32((__m256i)a, by);

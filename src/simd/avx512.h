@@ -18,12 +18,10 @@ INLINE vec vreciprocal_sqrt_estimate(vec x) { return _mm512_rsqrt14_ps(x); }
 INLINE float vsum(vec x) { return _mm512_reduce_add_ps(x); }
 INLINE float vlargest(vec x) { return _mm512_reduce_max_ps(x); }
 
-INLINE vec vzip_low(vec a, vec b) {
-  return _mm512_permutex2var_ps(a, (__m512i)(ivec){0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23}, b);
-}
-INLINE vec vzip_high(vec a, vec b) {
-  return _mm512_permutex2var_ps(a, (__m512i)(ivec){8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31}, b);
-}
+INLINE vec vzip_low(vec a, vec b) { return _mm512_unpacklo_ps(a, b); }
+INLINE vec vzip_high(vec a, vec b) { return _mm512_unpackhi_ps(a, b); }
+INLINE vec veven_quads(vec a, vec b) { return _mm512_shuffle_f32x4(a, b, 0x88); }
+INLINE vec vodd_quads(vec a, vec b) { return _mm512_shuffle_f32x4(a, b, 0xDD); }
 
 INLINE void vmultiply_wide(uvec a, uint32_t factor, uvec *high, uvec *low) {
   __m512i by = _mm512_set1_epi32((int)factor), even = _mm512_mul_epu32((__m512i)a, by);

@@ -55,13 +55,38 @@ INLINE void vsincos(vec x, vec *sine, vec *cosine) {
   *cosine = vpolynomial(x * x, even, 6);
 }
 
+/* Shuffles within quads are the cheap ones, so they do all they can. */
 INLINE void vtranspose(vec rows[LANES]) {
-  UNROLL for (int round = 1; round < LANES; round *= 2) {
+  UNROLL for (vec *four = rows; four < rows + LANES; four += 4) {
+    vec low[2], high[2];
+    UNROLL for (int i = 0; i < 2; i++)
+      low[i] = vzip_low(four[i], four[i + 2]), high[i] = vzip_high(four[i], four[i + 2]);
+    four[0] = vzip_low(low[0], low[1]), four[1] = vzip_high(low[0], low[1]);
+    four[2] = vzip_low(high[0], high[1]), four[3] = vzip_high(high[0], high[1]);
+  }
+  UNROLL for (int round = 4; round < LANES; round *= 2) {
     vec mixed[LANES];
     UNROLL for (int i = 0; i < LANES / 2; i++) {
-      mixed[2 * i] = vzip_low(rows[i], rows[i + LANES / 2]);
-      mixed[2 * i + 1] = vzip_high(rows[i], rows[i + LANES / 2]);
+      const vec *pair = rows + i + i / 4 * 4;
+      mixed[i] = veven_quads(pair[0], pair[4]), mixed[i + LANES / 2] = vodd_quads(pair[0], pair[4]);
     }
     UNROLL for (int i = 0; i < LANES; i++) rows[i] = mixed[i];
   }
+}
+
+/* Lane i of the result is the sum of the i-th of LANES vectors. */
+INLINE vec vsum_each(const float *vectors) {
+  vec sums[LANES / 4];
+  UNROLL for (int quad = 0; quad < LANES / 4; quad++) {
+    vec pair[2];
+    UNROLL for (int i = 0; i < 2; i++) {
+      vec a = vload(vectors + (4 * quad + i) * LANES), b = vload(vectors + (4 * quad + i + 2) * LANES);
+      pair[i] = vzip_low(a, b) + vzip_high(a, b);
+    }
+    sums[quad] = vzip_low(pair[0], pair[1]) + vzip_high(pair[0], pair[1]);
+  }
+  UNROLL for (int left = LANES / 8; left; left /= 2)
+    UNROLL for (int i = 0; i < left; i++)
+      sums[i] = veven_quads(sums[2 * i], sums[2 * i + 1]) + vodd_quads(sums[2 * i], sums[2 * i + 1]);
+  return sums[0];
 }

@@ -18,6 +18,8 @@ INLINE float vsum(vec x) { return vaddvq_f32(x); }
 INLINE float vlargest(vec x) { return vmaxvq_f32(x); }
 INLINE vec vzip_low(vec a, vec b) { return vzip1q_f32(a, b); }
 INLINE vec vzip_high(vec a, vec b) { return vzip2q_f32(a, b); }
+INLINE vec veven_quads(vec a, vec b) { return a; }
+INLINE vec vodd_quads(vec a, vec b) { return b; }
 
 /* Arm's estimates have 8 bits, so they take one step of its own before the shared one. */
 INLINE vec vreciprocal_estimate(vec x) {

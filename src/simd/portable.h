@@ -21,9 +21,12 @@ INLINE vec vtwice_sqrt_plus(vec x, vec addend) { return 2.0f * vsqrt(x) + addend
 INLINE float vsum(vec x) { return (x[0] + x[2]) + (x[1] + x[3]); }
 INLINE float vlargest(vec x) { return fmaxf(fmaxf(x[0], x[2]), fmaxf(x[1], x[3])); }
 
-/* Interleave the first halves, or the second. */
+/* Within each quad of four lanes, interleave the first halves, or the second. */
 INLINE vec vzip_low(vec a, vec b) { return (vec){a[0], b[0], a[1], b[1]}; }
 INLINE vec vzip_high(vec a, vec b) { return (vec){a[2], b[2], a[3], b[3]}; }
+/* Every other quad of a and then b. */
+INLINE vec veven_quads(vec a, vec b) { return a; }
+INLINE vec vodd_quads(vec a, vec b) { return b; }
 
 /* The two halves of each lane's 64-bit product. */
 INLINE void vmultiply_wide(uvec a, uint32_t factor, uvec *high, uvec *low) {

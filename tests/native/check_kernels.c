@@ -127,13 +127,16 @@ static workspace *prepare(const problem *p, aux_tiles tiles) {
     aux_block output = {NEW(float, p->rows * aux_stride(n)), aux_stride(n)}, delta = {NEW(float, p->rows * aux_stride(n)), aux_stride(n)};
     w->layers[l] = p->layers[l], w->layers[l].weights = weights, w->average[l] = NEW(float, size);
     w->forward[l] = (aux_forward){.layer = &w->layers[l], .position = l + 1, .tiles = tiles, .input = input, .output = output,
-                                  .slope = delta, .raw = last && p->loss.kind >= AUX_SOFTMAX_ENTROPY};
+                                  .slope = delta, .raw = last && !p->loss.has_slope};
     w->backward[l] = (aux_backward){.inputs = m, .units = n, .by_unit = p->layers[l].by_unit, .tiles = tiles, .weights = weights, .row_weight = p->row_weight,
                                     .state = NEW(float, size * aux_state_slots(p->update.kind)), .input = input, .delta = delta,
                                     .missed = !l && p->postpones ? NEW(int32_t, (m + 1) * ((n + AUX_PANEL - 1) / AUX_PANEL)) : NULL,
                                     .variance_ratio = last && p->marginalize ? p->model.variance_ratio : NULL};
     if (p->update.kind != AUX_STORE_GRADIENT && !p->max_norm) w->backward[l].average = w->average[l];
+    if (last && !p->loss.has_slope) w->backward[l].delta = w->forward[l].slope = output;
     if (l) w->backward[l].input_delta = w->backward[l - 1].delta;
+    if (l && p->in_groups && n > AUX_PANEL && !w->backward[l].variance_ratio)
+      w->backward[l].groups = 2, w->backward[l].shares = (aux_block){take_dirty(2 * p->rows * aux_stride(m) * sizeof(float)), aux_stride(m)};
     if (l && p->layers[l - 1].activation == AUX_RELU && p->infers_slopes) {
       w->backward[l].relu_gain = dropout_gain(&p->layers[l - 1], l == p->draw.mean_dropout_at);
       w->forward[l - 1].slope.data = NULL;
@@ -159,7 +162,7 @@ static void check_partial_scores(aux_forward pass, const aux_kernels *k, int row
   double *sums = NEW(double, rows * units);
   EACH(part, 2) {
     aux_span inputs = half(pass.layer->inputs, AUX_PAD, part);
-    if (inputs.begin < inputs.end) k->partial_scores(&pass, rows, inputs, shares[part]);
+    EACH(side, inputs.begin < inputs.end ? 2 : 0) k->partial_scores(&pass, half(rows, 1, side), inputs, shares[part]);
   }
   EACH(row, rows) EACH(j, units) EACH(part, 2) sums[row * units + j] += aux_row(shares[part], j)[row];
   pass.raw = true, pass.output.data = NEW(float, rows * pass.output.stride);
@@ -167,11 +170,23 @@ static void check_partial_scores(aux_forward pass, const aux_kernels *k, int row
   expect_close("partial scores", sums, from_block(pass.output, rows, units), rows * units, TOLERANCE);
 }
 
+static void forward_in_groups(const aux_forward *pass, const aux_kernels *k, aux_span rows, float *scratch) {
+  aux_block shares = {take_dirty(2 * rows.end * pass->output.stride * sizeof(float)), pass->output.stride};
+  aux_forward share = *pass;
+  EACH(group, 2) {
+    share.raw = true, share.output.data = aux_row(shares, group * rows.end);
+    share.only_inputs = aux_share(pass->layer->inputs, AUX_PANEL, group, 2);
+    k->forward(&share, rows, (aux_span){0, pass->layer->units}, scratch);
+  }
+  k->add_scores(pass, rows, shares, 2, rows.end);
+}
+
 static void run_backward(const aux_backward *pass, const aux_kernels *k, int cut, int l, float *scratch) {
   EACH(side, 2) {
-    EACH(part, 2) k->backward(pass, half(pass->inputs, cut * AUX_PAD, part), half(pass->units, l ? 0 : cut * AUX_PANEL, side), scratch);
-    k->update_bias(pass, half(pass->units, cut * AUX_PANEL, side));
+    aux_span units = pass->groups ? aux_share(pass->units, AUX_PANEL, side, 2) : half(pass->units, l ? 0 : cut * AUX_PANEL, side);
+    EACH(part, 2) k->backward(pass, half(pass->inputs, cut * AUX_PAD, part), units, scratch);
   }
+  EACH(part, pass->groups) k->finish_deltas(pass, half(pass->inputs, cut * AUX_PAD, part));
 }
 
 /* The gradient is added to a part that holds some values already, and another part holds their opposites. */
@@ -201,7 +216,8 @@ static double train_step(const problem *p, workspace *w, const aux_kernels *k, i
     aux_span some = half(rows, cut, part);
     EACH(l, n) {
       w->forward[l].draw = &draw;
-      EACH(side, 2) k->forward(&w->forward[l], some, half(p->layers[l].units, cut * AUX_PANEL, side), w->forward_scratch);
+      if (p->in_groups && p->layers[l].inputs > AUX_PANEL && w->forward[l].input.dense.data) forward_in_groups(&w->forward[l], k, some, w->forward_scratch);
+      else EACH(side, 2) k->forward(&w->forward[l], some, half(p->layers[l].units, cut * AUX_PANEL, side), w->forward_scratch);
     }
     if (part == 1 && p->layers[n - 1].by_unit) check_partial_scores(w->forward[n - 1], k, rows, w->forward_scratch);
     k->loss(&p->loss, p->selection, some, w->forward[n - 1].output, p->row_weight, w->forward[n - 1].slope, row_loss, w->loss_scratch);

@@ -15,7 +15,7 @@ typedef struct {
   float *row_weight;
   aux_draw draw;
   aux_update update;
-  bool marginalize, postpones, stores_first, infers_slopes;
+  bool marginalize, postpones, stores_first, infers_slopes, in_groups;
   float max_norm;
 } problem;
 
@@ -172,5 +172,7 @@ static problem *random_problem(int seed) {
   p->postpones = p->update.kind != AUX_STORE_GRADIENT && (seed == 2 || below(2)), p->infers_slopes = below(4);
   p->stores_first = p->update.kind != AUX_STORE_GRADIENT && !p->postpones && below(2);
   p->max_norm = p->postpones ? 0 : 0.6f * (float)below(2);
+  p->in_groups = seed == 1 || below(2);
+  p->loss.has_slope = p->loss.kind < AUX_SOFTMAX_ENTROPY && (p->layers[n - 1].activation != AUX_IDENTITY || below(2));
   return p;
 }

@@ -1,0 +1,28 @@
+"""The search for the fastest team size, on made-up clocks."""
+
+import pytest
+
+from auxcore._core.pace import Pace
+
+
+def seconds_taken(most, step_seconds, steps):
+    pace, total = Pace(), 0
+    pace.allow(most, False)
+    while steps > 0:
+        cost = step_seconds[pace.threads]
+        taken = min(steps, 1 + int(pace.seconds / cost))
+        pace.record(taken * cost, taken)
+        steps, total = steps - taken, total + taken * cost
+    return total
+
+
+@pytest.mark.parametrize("scale", [1e-5, 1e-3, 0.3])
+@pytest.mark.parametrize("costs", [(1.9, 1), (1, 3), (3, 1.6, 1, 1.4), (7, 4, 2, 1), (1, 2, 3, 4)])
+def test_training_takes_little_longer_than_with_the_best_team(costs, scale):
+    step_seconds = {2**power: cost * scale for power, cost in enumerate(costs)}
+    steps = max(20_000, int(20 / scale))
+    assert seconds_taken(max(step_seconds), step_seconds, steps) < 1.05 * steps * scale
+
+
+def test_a_short_fit_with_long_steps_spends_none_on_a_trial():
+    assert seconds_taken(2, {1: 2, 2: 1}, 30) == 30
