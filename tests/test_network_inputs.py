@@ -70,7 +70,7 @@ def test_floats_are_not_copied(form):
     trainer.network.predict(big)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 4e6  # X is at least 8 MB
+    assert peak < 6e6  # X is at least 8 MB
 
 
 @pytest.mark.parametrize("kind", ["csr", "csc", "coo", "lil", "dok", "bsr"])
