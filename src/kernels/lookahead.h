@@ -4,6 +4,7 @@ enum { CACHE_LINE = 64 };
 
 typedef struct { uintptr_t at, step; } lookahead;
 
+/* The first cache can wait for few lines at once, and those from memory would hold up the ones from the second. */
 INLINE void prefetch_to_l2(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
 
 INLINE void prefetch_run(const float *start, int count) {

@@ -19,7 +19,7 @@ static void mark_needed_inputs(const aux_backward *pass, aux_span inputs, int32_
 
 /* Brings up to date the rows that the batch in `pass` reads, or with `all` every row. */
 static void catch_up(const aux_backward *pass, aux_span inputs, aux_span units, bool all) {
-  enum { SWEEP = 1024, ROWS_AHEAD = 2 };
+  enum { SWEEP = 1024, ROWS_AHEAD = 4 };
   int32_t needed[SWEEP], late[SWEEP];
   if (units.begin >= units.end) return;
   for (int begin = inputs.begin; begin < inputs.end; begin += SWEEP) {
@@ -33,8 +33,9 @@ static void catch_up(const aux_backward *pass, aux_span inputs, aux_span units, 
       panel_view panel = view_panel(pass, first);
       for (int i = 0; i < count; i++) {
         int later = late[aux_min(i + ROWS_AHEAD, count - 1)];
-        prefetch_to_write(weight_row(&panel, later), panel.width),
-            prefetch_to_write(state_row(&panel, later), panel.state_width);
+        prefetch_run(weight_row(&panel, later), panel.width);
+        prefetch_run(state_row(&panel, later), panel.state_width);
+        if (panel.average) prefetch_run(average_row(&panel, later), panel.width);
         replay_missed_steps(pass->update, &panel, late[i]);
       }
     }

@@ -19,13 +19,12 @@ typedef struct {
 /* Without lists, `dots` has this many floats for each batch row: a vector for each of up to LANES inputs. */
 enum { DOTS_STRIDE = LANES * LANES + AUX_PAD };
 
-/* With lists, the batch is often so tall that another core ran these weights forward, and holds them. */
-INLINE void prefetch_strip(const bool LISTED, const aux_optimizer KIND, const int VECTORS, const float *weights,
-                           const float *state, ptrdiff_t width) {
+INLINE void prefetch_strip(const aux_optimizer KIND, const int VECTORS, const float *weights, const float *state,
+                           ptrdiff_t width) {
   UNROLL for (int j = 0; j < VECTORS * LANES; j += AUX_PAD) {
-    if (LISTED) __builtin_prefetch(weights + j, 1);
-    else __builtin_prefetch(weights + j);
-    UNROLL for (int slot = 0; slot < aux_state_slots(KIND); slot++) __builtin_prefetch(state + slot * width + j);
+    prefetch_to_l2((uintptr_t)(weights + j));
+    UNROLL for (int slot = 0; slot < aux_state_slots(KIND); slot++)
+      prefetch_to_l2((uintptr_t)(state + slot * width + j));
   }
 }
 
@@ -75,8 +74,8 @@ INLINE void visit_strip(const bool LISTED, const aux_optimizer KIND, const int V
   for (ptrdiff_t visit = visits.begin; visit < visits.end; visit++) {
     if (visit < prefetch_until) {
       const ptrdiff_t later = LISTED ? plan.visits[visit + ahead] : visit + ahead;
-      prefetch_strip(LISTED, KIND, VECTORS, weights + later * width, state + later * state_width, width);
-      if (average) prefetch_to_write(average + later * width, VECTORS * LANES);
+      prefetch_strip(KIND, VECTORS, weights + later * width, state + later * state_width, width);
+      if (average) prefetch_run(average + later * width, VECTORS * LANES);
     }
     const ptrdiff_t i = LISTED ? plan.visits[visit] : visit;
     vec gradient[VISIT_VECTORS] = {0};
