@@ -5,7 +5,7 @@ import pytest
 import reference
 from random_problems import random_problem
 
-from auxcore import SGD, Adadelta, Adam, Examples, Layer, Loss, Network, Trainer
+from auxcore import SGD, Adadelta, Adam, Dropout, Examples, Layer, Loss, Network, Trainer
 from auxcore._core import runtime
 
 TILES = ["dense", "sparse", "auto"]
@@ -139,6 +139,14 @@ def test_a_short_batch_trains_in_groups_as_it_would_whole(seed, widths, batch_si
     p.given_X = p.X  # a first layer that reads lists has no groups
     assert runner_of(p, seed, batch_size).groups == groups
     check_split("whole", p, seed, batch_size)
+
+
+@pytest.mark.parametrize("outputs", [256, 1100])
+def test_a_short_batch_with_many_marginalized_outputs_trains_every_layer(outputs):
+    p = random_problem(3, [5, outputs], 17)
+    p.network = lambda: Network(5, [Layer(128, "relu", [Dropout(0.3)]), Layer(outputs, "identity")], seed=0)
+    p.loss, p.marginalize = Loss("squared"), True
+    check_split("whole", p, 3, 8)
 
 
 @pytest.mark.parametrize("tiles", TILES)

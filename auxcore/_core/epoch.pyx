@@ -24,9 +24,14 @@ cdef extern from * nogil:
 
 cdef double WORTH_A_THREAD = 4e5  # multiplications in a forward pass
 cdef double WORTH_A_THREAD_BY_PANELS = 5e4
-cdef int STEPS_APART = 16  # by panels, threads meet at the end of a step only to agree on stopping
+cdef int STEPS_BETWEEN_MEETINGS = 16  # by panels, threads meet at the end of a step only to agree on stopping
 cdef double MOST_POSTPONED = 1e9  # updates of one weight; Ctrl-C waits while a run replays them
 cdef double WORTH_A_LOOK_AT_THE_CLOCK = 1e6
+
+
+cdef inline double share_seen(double decay, double steps) noexcept:
+    """1 - decay ** steps. A power too small to matter is not worked out: its underflow is slow."""
+    return 1 if steps * (1 - decay) > 40 else 1 - pow(decay, steps)
 
 
 cdef class EpochRunner:
@@ -157,7 +162,7 @@ cdef class EpochRunner:
                 train_step(self.job, &step, &me, scratch)
             if self.job.max_norm:
                 limit_norms(self.job, &step, &me)
-            elif by_panels and (batch + 1) % STEPS_APART:
+            elif by_panels and (batch + 1) % STEPS_BETWEEN_MEETINGS:
                 batch += 1
                 continue
             batch += 1
@@ -187,8 +192,8 @@ cdef class EpochRunner:
         # Early on the average forgets fast, so that it never holds the initial weights.
         update.mix = max(1 - self.average_decay, 10 / (count + 9))
         if update.kind == AUX_ADAM:
-            correction = sqrt(1 - pow(update.beta2, count))
-            rate *= correction / (1 - pow(update.beta1, count))
+            correction = sqrt(share_seen(update.beta2, count))
+            rate *= correction / share_seen(update.beta1, count)
             update.epsilon *= correction
         update.rate = rate
         return update

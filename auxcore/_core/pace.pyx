@@ -20,7 +20,7 @@ cdef class Pace:
             self.seconds = LONGEST_RUN if fixed or most == 1 else self.trial_after
 
     cpdef void record(self, double seconds, double work) noexcept:
-        """Takes note of a run of about `work` steps, which the end of an epoch may have cut short."""
+        """Takes note of a run that did `work`, in steps or rows, and which the end of an epoch may have cut short."""
         if self.fixed or self.most == 1:
             return
         self.elapsed += seconds

@@ -45,10 +45,13 @@ cdef void move_own_weights(const Job *job, const aux_team *me, int slots, bint b
     """Copies a thread's weights and their state to its own memory, or back, if it has such memory.
 
     Side by side, the threads' small panels would be in reach of each other's hardware prefetchers."""
-    if me.index >= job.parts or job.stages[2 * me.index].weights == job.stages[0].weights:
+    if me.index >= job.parts:
         return
-    cdef Stage *to = job.stages + (0 if back else 2 * me.index)
-    cdef Stage *source = job.stages + (2 * me.index if back else 0)
+    cdef Stage *own = job_of_part(job, me.index, me.index).stages
+    if own.weights == job.stages.weights:
+        return
+    cdef Stage *to = job.stages if back else own
+    cdef Stage *source = own if back else job.stages
     cdef const aux_layer *hidden = job.model.layers
     cdef aux_span units = own_units(job, me)
     cdef int unit, outputs = job.model.layers[1].units, length = aux_padded(hidden.units), end = aux_padded(units.end)

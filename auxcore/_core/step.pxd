@@ -29,7 +29,7 @@ cdef struct Job:
     Split split
     int parts, slice_rows
     Stage *stages  # a set for each crew of threads
-    aux_block sums  # a row for each part: its gradient by slices, or its share of the scores by panels
+    aux_block sums  # by slices, a row of gradients for each part; by panels, two rows of scores
     float *shares  # what a layer's groups leave to be added up
     bint marginalize
     float max_norm

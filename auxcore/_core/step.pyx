@@ -44,12 +44,13 @@ cdef size_t plan_groups(Job *job, int batch_size) noexcept:
     cdef const aux_layer *layer
     cdef Stage *stage
     cdef ptrdiff_t most = 0
-    cdef bint input_is_by_panels = False
+    cdef bint input_is_by_panels = False, is_marginalized
     cdef int l
     for l in range(job.model.n_layers):
         layer, stage = &job.model.layers[l], &job.stages[l]
         if panel_ways(layer.units, batch_size, 2) > 1:
-            if l and not is_small(layer, batch_size) and layer.units >= 16 * batch_size:
+            is_marginalized = job.marginalize and l == job.model.n_layers - 1  # the thin sweep knows no groups
+            if l and not is_marginalized and not is_small(layer, batch_size) and layer.units >= 8 * batch_size:
                 stage.panel_groups = group_count(layer.units // max(GROUP_UNITS, 8 * batch_size))
         elif layer.inputs >= max(2 * AUX_PANEL, 2 * layer.units) and (
             input_is_by_panels or (layer.units > batch_size and not is_small(layer, batch_size))

@@ -80,7 +80,8 @@ static sweep_kind choose_sweep(const aux_backward *pass) {
   return pass->density < break_even_density(pass->tiles, costs, pass->rows, pass->units) ? SPARSE_SWEEP : DENSE_SWEEP;
 }
 
-/* `inputs` starts at a multiple of AUX_PAD and `units` at a panel. Passing the gradient back takes whole groups. */
+/* `inputs` starts at a multiple of AUX_PAD and `units` at a panel. Passing the gradient back takes whole groups,
+ * and a layer that the thin sweep takes has none. */
 static void backward(const aux_backward *pass, aux_span inputs, aux_span units, float *scratch) {
   if (inputs.begin >= inputs.end || units.begin >= units.end) return;
   const sweep_kind sweep = choose_sweep(pass);

@@ -10,9 +10,21 @@ INLINE float noise_level(noise_site site) {
   return site.draw->levels ? site.draw->levels[site.position * AUX_MAX_STACK + site.place] : 1;
 }
 
-/* The four vectors of one row that a vector of counters serves. */
-INLINE void apply_words(const aux_noise_kind kind, const aux_noise *noise, float level, const uvec word[4],
-                        float *values, float *slope, int first, int end) {
+/* The settings of the four vectors of units that a vector of counters serves. */
+typedef struct { vec weight[4], threshold[4]; } noise_strip;
+
+INLINE noise_strip load_noise_strip(const aux_noise_kind kind, const aux_noise *noise, float level, int first, int end) {
+  noise_strip strip;
+  UNROLL for (int w = 0; w < 4; w++) {
+    int unit = first + w * RANDOM_WORD_STEP < end ? first + w * RANDOM_WORD_STEP : first;
+    strip.weight[w] = vload(noise->weight + unit) * (kind == AUX_DROPOUT ? 1 : level);
+    strip.threshold[w] = threshold_of(kind <= AUX_KICK ? vload(noise->rate + unit) : vsplat(0));
+  }
+  return strip;
+}
+
+INLINE void apply_words(const aux_noise_kind kind, const noise_strip *strip, const uvec word[4], float *values,
+                        float *slope, int first, int end) {
   vec normal[4] = {0};
   if (kind == AUX_GAUSSIAN) {
     gaussian_pair(word[0], word[1], &normal[0], &normal[1]);
@@ -21,16 +33,16 @@ INLINE void apply_words(const aux_noise_kind kind, const aux_noise *noise, float
   UNROLL for (int w = 0; w < 4; w++) {
     int unit = first + w * RANDOM_WORD_STEP;
     if (unit >= end) break;
-    vec u = vload(noise->weight + unit);
+    vec u = strip->weight[w];
     if (kind == AUX_DROPOUT) {
-      ivec kept = ~bernoulli(word[w], vload(noise->rate + unit));
+      ivec kept = ~bernoulli(word[w], strip->threshold[w]);
       vstore(values + unit, vkeep(kept, vload(values + unit) * u));
       if (slope) vstore(slope + unit, vkeep(kept, vload(slope + unit) * u));
     } else {
       vec r = kind == AUX_GAUSSIAN  ? normal[w]
               : kind == AUX_UNIFORM ? symmetric_uniform(word[w])
-                                    : vkeep(bernoulli(word[w], vload(noise->rate + unit)), vsplat(1));
-      vstore(values + unit, vfma(r, u * level, vload(values + unit)));
+                                    : vkeep(bernoulli(word[w], strip->threshold[w]), vsplat(1));
+      vstore(values + unit, vfma(r, u, vload(values + unit)));
     }
   }
 }
@@ -42,15 +54,17 @@ INLINE void sample_noise_of_kind(const aux_noise_kind kind, noise_site site, aux
   const aux_noise noise = *site.noise;
   const float level = noise_level(site);
   for (int group = units.begin; group < units.end; group += RANDOM_GROUP)
-    for (int first = group; first < aux_min(group + RANDOM_WORD_STEP, units.end); first += LANES)
+    for (int first = group; first < aux_min(group + RANDOM_WORD_STEP, units.end); first += LANES) {
+      const noise_strip strip = load_noise_strip(kind, &noise, level, first, units.end);
       for (int row = rows.begin; row < rows.end; row += ROWS) {
         uvec word[ROWS][4];
         random_words(ROWS, &draw, site.position, site.place, row, first + vlanes(), word);
         UNROLL for (int r = 0; r < ROWS; r++)
           if (row + r < rows.end)
-            apply_words(kind, &noise, level, word[r], aux_row(values, row + r),
-                        slope.data ? aux_row(slope, row + r) : NULL, first, units.end);
+            apply_words(kind, &strip, word[r], aux_row(values, row + r), slope.data ? aux_row(slope, row + r) : NULL,
+                        first, units.end);
       }
+    }
 }
 
 static void scale_units(aux_block block, const float *gain, aux_span rows, aux_span units) {
@@ -90,7 +104,7 @@ static void drop_listed(noise_site site, const aux_lists *lists, int row) {
     random_words(1, site.draw, site.position, site.place, row, unit, &word);
     UNROLL for (int w = 0; w < 4; w++) bits |= word[w] & (uvec)((unit >> 4 & 3) == w);
     UNROLL for (int i = 0; i < LANES; i++) rate[i] = noise->rate[unit[i]], gain[i] = noise->weight[unit[i]];
-    vec value = vkeep(present & ~bernoulli(bits, rate), vload(lists->value + e) * gain);
+    vec value = vkeep(present & ~bernoulli(bits, threshold_of(rate)), vload(lists->value + e) * gain);
     kept += vcompress(value, unit, lists->value + kept, lists->index + kept);
   }
   lists->end[row] = kept;

@@ -6,7 +6,7 @@
 
 INLINE void thin_rows(const int ROWS, aux_block input, int row, int inputs, const float *weights, float bias,
                       float *scores, ptrdiff_t score_stride) {
-  vec sum[4][2] = {0};
+  vec sum[4][2] = {0}, whole[4];
   const float *x = aux_row(input, row);
   int i = 0;
   for (; i + LANES < inputs; i += 2 * LANES)
@@ -16,8 +16,10 @@ INLINE void thin_rows(const int ROWS, aux_block input, int row, int inputs, cons
     }
   UNROLL for (int r = 0; r < ROWS; r++) {
     if (i < inputs) sum[r][0] = vfma(vload(x + r * input.stride + i), vload(weights + i), sum[r][0]);
-    scores[(row + r) * score_stride] = vsum(sum[r][0] + sum[r][1]) + bias;
+    whole[r] = sum[r][0] + sum[r][1];
   }
+  const vec totals = vsum_some(ROWS, whole) + bias;
+  UNROLL for (int r = 0; r < ROWS; r++) scores[(row + r) * score_stride] = totals[r];
 }
 
 /* scores[row * row_step + k * unit_step], for unit k's weights in row k of `weights`. */

@@ -74,19 +74,22 @@ INLINE void vtranspose(vec rows[LANES]) {
   }
 }
 
-/* Lane i of the result is the sum of the i-th of LANES vectors. */
-INLINE vec vsum_each(const float *vectors) {
+INLINE vec vfold_lanes(vec a, vec b) { return vzip_low(a, b) + vzip_high(a, b); }
+INLINE vec vfold_quads(vec a, vec b) { return veven_quads(a, b) + vodd_quads(a, b); }
+
+/* Lane i of the result is the sum of vector i. COUNT is a power of two up to LANES, and does not change a sum's bits. */
+INLINE vec vsum_some(const int COUNT, const vec *x) {
   vec sums[LANES / 4];
-  UNROLL for (int quad = 0; quad < LANES / 4; quad++) {
-    vec pair[2];
-    UNROLL for (int i = 0; i < 2; i++) {
-      vec a = vload(vectors + (4 * quad + i) * LANES), b = vload(vectors + (4 * quad + i + 2) * LANES);
-      pair[i] = vzip_low(a, b) + vzip_high(a, b);
-    }
-    sums[quad] = vzip_low(pair[0], pair[1]) + vzip_high(pair[0], pair[1]);
-  }
+  UNROLL for (int i = 0; i < LANES; i += 4)
+    sums[i / 4] = vfold_lanes(vfold_lanes(x[i % COUNT], x[(i + 2) % COUNT]),
+                              vfold_lanes(x[(i + 1) % COUNT], x[(i + 3) % COUNT]));
   UNROLL for (int left = LANES / 8; left; left /= 2)
-    UNROLL for (int i = 0; i < left; i++)
-      sums[i] = veven_quads(sums[2 * i], sums[2 * i + 1]) + vodd_quads(sums[2 * i], sums[2 * i + 1]);
+    UNROLL for (int i = 0; i < left; i++) sums[i] = vfold_quads(sums[2 * i], sums[2 * i + 1]);
   return sums[0];
+}
+
+INLINE vec vsum_each(const float *vectors) {
+  vec x[LANES];
+  UNROLL for (int i = 0; i < LANES; i++) x[i] = vload(vectors + i * LANES);
+  return vsum_some(LANES, x);
 }
