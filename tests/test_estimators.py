@@ -374,3 +374,21 @@ def test_weights_and_validation_rows_are_routed_through_a_pipeline():
 def test_score_takes_numbers_and_booleans_held_as_objects(y):
     model = AuxMLPClassifier(**PLAIN).fit(X, y.astype(object))
     assert model.score(X, y.astype(object), X[:, 2] ** 2) == model.score(X, y, X[:, 2] ** 2) > 0.7
+
+
+@pytest.mark.parametrize("dtype", ["M8[ns]", "M8[s]", "m8[ns]", "int8", "float32", "bool"])
+def test_categorical_labels_keep_their_type(dtype):
+    y = LABELS.astype(dtype)
+    categories = pd.Series(y).astype("category")
+    model = classifier().fit(X, categories)
+    np.testing.assert_array_equal(model.classes_, np.unique(y), strict=True)
+    assert model.score(X, categories) == classifier().fit(X, y).score(X, y)
+
+
+@pytest.mark.parametrize("dtype", ["M8[ns]", "int8", "Int64", "bool", "boolean", "str"])
+def test_a_missing_categorical_label_is_refused_in_any_block(monkeypatch, dtype):
+    monkeypatch.setattr("auxcore._rows.BLOCK_ROWS", 50)
+    y = pd.Series(LABELS).astype(dtype).astype("category")
+    y[299] = np.nan
+    with pytest.raises(ValueError, match="missing label"):
+        classifier().fit(X, y)

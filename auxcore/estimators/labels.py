@@ -26,7 +26,8 @@ def distinct(y: Any) -> tuple[NDArray[Any], NDArray[np.int32]]:
     def blocks() -> Iterator[tuple[slice, NDArray[Any]]]:
         return ((span, np.asarray(cells[span])) for span in spans(len(y)))
 
-    is_objects = y.dtype.kind in "OT"
+    # A categorical type is of kind "O" whatever its categories are.
+    is_objects = y.dtype.kind in "OT" and any(block.dtype.kind in "OT" for _, block in blocks())
     if is_objects:
         found: set[Any] = set()
         for _, block in blocks():
