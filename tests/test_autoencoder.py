@@ -8,7 +8,7 @@ from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import auxcore
-from auxcore import AuxMLPClassifier, AuxMLPRegressor, DenoisingAutoencoder, SemanticHasher
+from auxcore import AuxMLPClassifier, AuxMLPRegressor, DenoisingAutoencoder, Network, SemanticHasher
 
 RANDOM = np.random.default_rng(0)
 FACTORS = RANDOM.normal(size=(2000, 2))
@@ -203,3 +203,14 @@ def test_layers_can_follow_the_pretrained_ones(model):
 def test_bad_parameters_are_named(parameters, message):
     with pytest.raises(ValueError, match=message):
         DenoisingAutoencoder(**parameters).fit(TRAIN)
+
+
+@pytest.mark.parametrize("method", ["impute", "inverse_transform", "reconstruct"])
+def test_a_changed_thread_count_holds_from_the_first_call(monkeypatch, rng, method):
+    rows = rng.normal(size=(50, 3))
+    model = DenoisingAutoencoder(code_size=3, max_iter=1, n_threads=2).fit(rows).set_params(n_threads=1)
+    counts, predict = set(), Network.predict
+    monkeypatch.setattr(Network, "predict", lambda self, *given: counts.add(self.n_threads) or predict(self, *given))
+    rows[0, 0] = np.nan if method == "impute" else 0
+    getattr(model, method)(rows)
+    assert counts == {1}

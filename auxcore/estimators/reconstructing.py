@@ -56,7 +56,7 @@ class ReconstructingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin,
 
     def _without_noise(self, layers: slice, transform: ColumnTransform | None = None) -> Network:
         """A copy of some layers, as a network that gives their expected activations."""
-        self._require_fitted()
+        self._ready_encoder()
         network = self.network_
         return Network(
             network.widths[layers][0],
@@ -69,8 +69,7 @@ class ReconstructingEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin,
 
     def pretrained_encoder(self) -> tuple[TableEncoder, Network]:
         """The input scaling and the layers up to the code, for a classifier's or regressor's ``pretrained``."""
-        self._require_fitted()
-        return self.encoder_, self._without_noise(slice(self.code_layer_ + 1), self.network_.transform)
+        return self._ready_encoder(), self._without_noise(slice(self.code_layer_ + 1), self.network_.transform)
 
 
 def sample_of(X: Any, rows: Rows, most: int = 2**15) -> RowNumbers:
