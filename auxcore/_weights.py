@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,18 @@ def checked_weights(sample_weight: ArrayLike | ClassWeights, n_rows: int) -> Row
         if not (np.isfinite(block) & (block >= 0)).all():
             raise ValueError("sample_weight must be finite and not negative.")
     return weight
+
+
+def weighted_blocks(rows: Rows, weight: RowWeights | None, width: int = 1) -> Iterator[RowNumbers]:
+    """The rows whose weight is above zero. A block may be empty."""
+    return (block if weight is None else block[weight[block] > 0] for block in row_blocks(rows, width))
+
+
+def with_weight(rows: Rows, weight: RowWeights | None) -> Rows:
+    """The rows whose weight is above zero, listed only if some are not."""
+    if weight is None or sum(map(len, weighted_blocks(rows, weight))) == len(rows):
+        return rows
+    return np.concatenate(list(weighted_blocks(rows, weight)))
 
 
 def largest_and_total(weight: RowWeights, rows: Rows) -> tuple[float, float]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,7 @@ from auxcore._core.epoch import EpochRunner
 from auxcore._core.model import Model
 from auxcore._core.order import shuffle
 from auxcore._rows import RowNumbers, block_height, row_blocks, row_type, spans
+from auxcore._weights import weighted_blocks
 from auxcore.examples import CheckedExamples, Examples, as_examples
 from auxcore.losses import Loss, loss_for
 from auxcore.network import Network
@@ -315,11 +317,7 @@ def _shuffled(examples: CheckedExamples, seed: int, epoch: int) -> NDArray[Any]:
 
 def _evenly_spread(examples: CheckedExamples, most: int) -> RowNumbers:
     """Every so many of the rows whose weight is above zero."""
-
-    def blocks() -> Iterator[RowNumbers]:
-        weight = examples.sample_weight
-        return (rows if weight is None else rows[weight[rows] > 0] for rows in row_blocks(examples.rows))
-
+    blocks = functools.partial(weighted_blocks, examples.rows, examples.sample_weight)
     stride, seen, chosen = -(-sum(map(len, blocks())) // most), 0, []
     for rows in blocks():
         chosen.append(rows[-seen % stride :: stride].copy())

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from auxcore._core.matrix import Matrix
 from auxcore._rows import Rows, RowsExcept, block_height, row_blocks, some_rows, spans
-from auxcore._weights import RowWeights, checked_weights, largest_and_total, weights_of
+from auxcore._weights import RowWeights, checked_weights, largest_and_total, weights_of, with_weight
 from auxcore.columns import ColumnTransform
 from auxcore.tables.scaling import IQR_OF_NORMAL, Floats
 from auxcore.tables.sources import NUMERIC_KINDS, row_indices
@@ -117,9 +117,7 @@ class TargetScaler:
             return cls(np.zeros(values.shape[1]), np.ones(values.shape[1]))
         n_rows = values.shape[0]
         weight = np.broadcast_to(1.0, n_rows) if sample_weight is None else checked_weights(sample_weight, n_rows)
-        training = row_indices(n_rows, rows)
-        if sample_weight is not None and not all(weight[block].all() for block in row_blocks(training)):
-            training = np.concatenate([block[weight[block] > 0] for block in row_blocks(training)])
+        training = with_weight(row_indices(n_rows, rows), None if sample_weight is None else weight)
         if not len(training):
             raise ValueError("There are no training rows, or every sample_weight is zero.")
         shift, scale = _shift_and_scale(values, training, weight, center, robust)

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from auxcore._core.matrix import Matrix
 from auxcore._rows import RowNumbers, all_rows, row_blocks, some_rows
+from auxcore._weights import with_weight
 from auxcore.examples import Examples
 from auxcore.network import Network
 from auxcore.uncertainty import noise_shape
@@ -125,9 +126,7 @@ def _from_training_rows(
 
 
 def _with_validation_rows(state: Calibration, network: Network, validation: Examples, rows_trained: int) -> Calibration:
-    counted = validation.row_numbers()
-    if validation.sample_weight is not None:
-        counted = np.concatenate([rows[validation.sample_weight[rows] > 0] for rows in row_blocks(counted)])
+    counted = with_weight(validation.row_numbers(), validation.sample_weight)
     X, rows = validation.X, some_rows(counted, _most_rows(network, _MAX_VALIDATION_ROWS))
     means = network.predict(X, rows).astype(np.float64)
     residuals = _targets(validation, rows) - means
