@@ -174,3 +174,37 @@ def test_the_order_does_not_depend_on_the_type_of_the_row_numbers():
     shuffle(wide, 1, 2)
     assert_array_equal(narrow, wide)
     assert sorted(wide) == list(range(100)) != list(wide)
+
+
+@pytest.fixture(params=[2048, 100], ids=["one block", "several blocks"])
+def any_blocks(request, monkeypatch):
+    monkeypatch.setattr("auxcore._rows.BLOCK_ROWS", request.param)
+
+
+@pytest.mark.parametrize("unit", [np.float32(2.0**-130), 2.0**-1023, 2.0**1023])
+def test_targets_at_the_limits_of_their_type_are_learned_like_any_others(any_blocks, unit):
+    X = data(700)
+    y = np.where(X[:, 0] > 0, 0.75, -0.75).astype(type(unit))
+    found, expected = (AuxMLPRegressor(**PLAIN).fit(X, targets).loss_curve_ for targets in (y * unit, y))
+    assert_allclose(found, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_target_too_far_for_float32_is_refused_only_where_it_is_read(any_blocks, form):
+    X, weight = data(700), np.arange(700) != 7
+    y = X[:, :2].astype(float)
+    far = np.where(weight[:, None], y, 1e60)
+    model = AuxMLPRegressor(**TUNED).fit(X, form(far), weight)
+    assert_array_equal(model.predict(X), AuxMLPRegressor(**TUNED).fit(X, form(y), weight).predict(X))
+    with pytest.raises(ValueError, match="too far"):
+        model.partial_fit(X, form(far))
+    with pytest.raises(ValueError, match="too far"):
+        model.fit(X, y, X_val=X, y_val=form(far), sample_weight_val=weight)
+
+
+def test_a_held_out_target_too_far_for_float32_is_refused(any_blocks):
+    X, model = data(700), AuxMLPRegressor(**PLAIN, early_stopping=True)
+    y = X[:, 0].astype(float)
+    y[split(all_rows(700), None, 0.1, model.fit(X, y).network_.seed)[1][0]] = 1e60
+    with pytest.raises(ValueError, match="too far"):
+        model.fit(X, y)

@@ -147,7 +147,8 @@ class AuxMLPRegressor(RegressionUncertainty, RegressorMixin, SupervisedEstimator
         return tags
 
     def _examples(self, X: Matrix, y: Any, sample_weight: Any, rows: Rows | None) -> Examples:
-        targets, transform = self.target_scaler_.as_read(y)
+        # Without ``rows``, those of weight zero are read too.
+        targets, transform = self.target_scaler_.as_read(y, None if rows is None else sample_weight)
         return Examples(X, Matrix(targets, "y"), sample_weight, rows=rows, target_transform=transform)
 
     def _in_target_units(self, outputs: NDArray[Any]) -> NDArray[np.float64]:

@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from auxcore._core.matrix import Matrix
-from auxcore._rows import Rows, RowsExcept, block_height, row_blocks, some_rows, spans
-from auxcore._weights import RowWeights, checked_weights, largest_and_total, weights_of, with_weight
+from auxcore._rows import Rows, RowsExcept, all_rows, block_height, row_blocks, some_rows, spans
+from auxcore._weights import RowWeights, checked_weights, largest_and_total, weighted_blocks, weights_of, with_weight
 from auxcore.columns import ColumnTransform
 from auxcore.tables.scaling import IQR_OF_NORMAL, Floats
 from auxcore.tables.sources import NUMERIC_KINDS, row_indices
 
 _QUARTILE_ROWS = 2**16
+_NEGLIGIBLE = 2.0**-32  # of a target's scale: well below float32's rounding
 
 
 def as_target_numbers(y: Any) -> Any:
@@ -125,29 +126,39 @@ class TargetScaler:
 
     def transform(self, y: ArrayLike) -> NDArray[np.float32]:
         """The network's targets, as (rows, outputs)."""
-        values = self._own_columns(y)
-        if isinstance(values, np.ndarray) and values.dtype == np.float32 and self._is_identity:
-            return values
-        scaled = np.empty(values.shape, np.float32)
-        with np.errstate(over="ignore"):
-            for span in spans(*values.shape):
-                scaled[span] = (_floats(values[span]) - self.shift) / self._divisors
-        if not np.isfinite(value_range(scaled)).all():
-            raise ValueError("y has values too far from the training targets' scale for float32.")
-        return scaled
+        return self._transformed(self._own_columns(y))
 
-    def as_read(self, y: Any) -> tuple[Any, ColumnTransform | None]:
+    def as_read(self, y: Any, sample_weight: RowWeights | None = None) -> tuple[Any, ColumnTransform | None]:
         """Targets, and the ``target_transform`` under which `Examples` read them as `transform` would give them.
 
         Floats are scaled as they are read, unless they fit in one block: steps are a little quicker on a copy.
+        A row whose ``sample_weight`` is zero may overflow, so it must not be read.
         """
-        values = self._own_columns(y)
-        with np.errstate(over="ignore"):
-            factors = 1 / self._divisors
-        is_readable = values.dtype in (np.float32, np.float64) and np.isfinite(factors).all()
-        if not is_readable or values.shape[0] <= block_height(values.shape[1]):
-            return self.transform(values), None
-        return values, None if self._is_identity else ColumnTransform(len(factors), shift=self.shift, scale=factors)
+        values = self._own_columns(y, sample_weight)
+        if values.shape[0] <= block_height(values.shape[1]) or not self._kernels_can_scale(values.dtype):
+            return self._transformed(values), None
+        if self._is_identity:
+            return values, None
+        return values, ColumnTransform(len(self.shift), shift=self.shift, scale=1 / self._divisors)
+
+    def _kernels_can_scale(self, dtype: np.dtype[Any]) -> bool:
+        """They flush denormals to zero, so no target that matters may be one, nor the reciprocal of a scale."""
+        if dtype not in (np.float32, np.float64):
+            return False
+        least, most = float(np.finfo(dtype).tiny) / _NEGLIGIBLE, 1 / np.finfo(np.float64).tiny
+        return bool(((self.scale == 0) | ((least <= self.scale) & (self.scale <= most))).all())
+
+    def _transformed(self, values: Any) -> NDArray[np.float32]:
+        if isinstance(values, np.ndarray) and values.dtype == np.float32 and self._is_identity:
+            return values
+        scaled = np.empty(values.shape, np.float32)
+        for span in spans(*values.shape):
+            scaled[span] = self._scaled(values[span])
+        return scaled
+
+    def _scaled(self, block: Any) -> NDArray[np.float32]:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return ((_floats(block) - self.shift) / self._divisors).astype(np.float32)
 
     @property
     def _is_identity(self) -> bool:
@@ -157,10 +168,14 @@ class TargetScaler:
     def _divisors(self) -> Floats:
         return np.where(self.scale > 0, self.scale, np.inf)
 
-    def _own_columns(self, y: Any) -> Any:
+    def _own_columns(self, y: Any, weight: RowWeights | None = None) -> Any:
         values = _as_columns(y)
         if values.shape[1] != len(self.shift):
             raise ValueError(f"y has {values.shape[1]} outputs, but the model was trained on {len(self.shift)}.")
+        if not np.isfinite(self._scaled(value_range(values)[:, None])).all():  # The extremes usually clear every row.
+            for rows in weighted_blocks(all_rows(values.shape[0]), weight, values.shape[1]):
+                if not np.isfinite(self._scaled(values[rows])).all():
+                    raise ValueError("y has values too far from the training targets' scale for float32.")
         return values
 
     def inverse_transform(self, outputs: ArrayLike) -> Floats:
