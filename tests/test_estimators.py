@@ -392,3 +392,19 @@ def test_a_missing_categorical_label_is_refused_in_any_block(monkeypatch, dtype)
     y[299] = np.nan
     with pytest.raises(ValueError, match="missing label"):
         classifier().fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("make", "scoring", "y", "form"),
+    [
+        (regressor, "r2", X[:, :2], sparse.csr_array),
+        (regressor, "r2", X[:, :1], sparse.coo_matrix),
+        (classifier, "roc_auc", (X[:, :3] > 0).astype(int), sparse.csr_array),
+        (classifier, "accuracy", X[:, :2] > 0, lambda y: y.astype(object)),
+        (classifier, "accuracy", LABELS, lambda y: pd.Series(y, dtype=object)),
+    ],
+)
+def test_metrics_take_any_targets_that_fit_does(make, scoring, y, form):
+    found, expected = (make(scoring=scoring, early_stopping=True).fit(X, targets) for targets in (form(y), y))
+    assert found.validation_scores_ == pytest.approx(expected.validation_scores_)
+    assert found.score(X, form(y)) == pytest.approx(expected.score(X, y))

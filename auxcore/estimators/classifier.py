@@ -160,6 +160,16 @@ class AuxMLPClassifier(ClassificationUncertainty, ClassifierMixin, SupervisedEst
         # scikit-learn's own scorer fails where a rare class has no validation row.
         return lambda model, X, y, **weights: -log_loss(y, model.predict_proba(X), labels=model.classes_, **weights)
 
+    def _metric_targets(self, y: Any) -> Any:
+        """scikit-learn refuses numbers and booleans that are held as objects."""
+        y = super()._metric_targets(y)
+        if y.dtype.kind not in "OT":
+            return y
+        if self.__sklearn_is_fitted__() and self.multilabel_:
+            return labels.indicators(y)
+        found, places = labels.distinct(y.ravel())
+        return found[places].reshape(y.shape)
+
     def _own_scorer(self, examples: Examples) -> Scorer | None:
         if self.multilabel_:
             return None  # Rows with every label right are too few to guide the early epochs.
@@ -230,14 +240,7 @@ class AuxMLPClassifier(ClassificationUncertainty, ClassifierMixin, SupervisedEst
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that `predict` gets right, with every label right for a multi-label target."""
-        y = super()._as_targets(y)
-        if y.dtype.kind in "OT":  # scikit-learn refuses numbers and booleans that are held as objects.
-            if self.__sklearn_is_fitted__() and self.multilabel_:
-                y = labels.indicators(y)
-            else:
-                found, places = labels.distinct(y.ravel())
-                y = found[places].reshape(y.shape)
-        return float(super().score(X, y, sample_weight))
+        return float(super().score(X, self._metric_targets(y), sample_weight))
 
     def sample(self, X: Any, n_samples: int = 50) -> NDArray[np.float32]:
         """Class probabilities with fresh noise, as (n_samples, rows, classes)."""

@@ -165,6 +165,10 @@ class AuxMLPRegressor(RegressionUncertainty, RegressorMixin, SupervisedEstimator
             return self._by_blocks(X, lambda matrix: spread(matrix)[:2], self._spread_width)
         return self._by_blocks(X, lambda matrix: self._in_target_units(self.network_.predict(matrix)), self.n_outputs_)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of `predict`, averaged over the outputs."""
+        return float(super().score(X, self._metric_targets(y), sample_weight))
+
     def sample(self, X: Any, n_samples: int = 50) -> NDArray[np.float64]:
         """Predictions with fresh noise, as (n_samples, rows) or (n_samples, rows, outputs)."""
         matrix = self._matrix(X)

@@ -11,7 +11,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from auxcore._rows import Rows
-from auxcore.estimators.arguments import as_targets, take_rows
+from auxcore.estimators.arguments import as_targets, dense, take_rows
 from auxcore.estimators.base import NetworkEstimator
 from auxcore.estimators.monitor import Scorer
 from auxcore.estimators.recipe import Recipe
@@ -67,6 +67,10 @@ class SupervisedEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Net
             )
         return check_scoring(scoring=scoring)
 
+    def _metric_targets(self, y: Any) -> Any:
+        """y in a form that all of scikit-learn's metrics take."""
+        return dense(SupervisedEstimator._as_targets(self, y))
+
     def _scorer(self, examples: Examples, X: Any, y: Any) -> Scorer:
         scoring = self.recipe_.scoring
         if scoring is None:
@@ -74,7 +78,7 @@ class SupervisedEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Net
         if scoring == "loss":
             return super()._scorer(examples, X, y)
         scorer = self._metric(scoring)
-        X, y = take_rows(X, examples.rows), as_targets(take_rows(y, examples.rows))
+        X, y = take_rows(X, examples.rows), self._metric_targets(take_rows(y, examples.rows))
         weights = {}
         if examples.sample_weight is not None:
             weights["sample_weight"] = take_rows(examples.sample_weight, examples.rows)
