@@ -30,6 +30,10 @@ class RowsExcept:
 
     def __getitem__(self, places: slice | NDArray[Any]) -> RowNumbers:
         if not isinstance(places, slice):
+            least = int(places.min(initial=0))
+            if places.size and not (-self._count <= least and int(places.max()) < self._count):
+                raise IndexError(f"A place is out of bounds for {self._count} rows.")
+            places = places.astype(np.int64) % self._count if least < 0 else places
             return np.asarray(places + self._gaps_before(places), np.int64)
         start, stop, step = places.indices(self._count)
         rows = np.arange(start, stop, step, dtype=np.int64)

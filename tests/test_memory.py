@@ -157,6 +157,11 @@ def test_rows_left_out_index_like_an_array(rng, share):
     rows, listed = RowsExcept(300, np.flatnonzero(is_out)), np.flatnonzero(~is_out)
     for places in np.s_[:], np.s_[3:17], np.s_[-1:], np.s_[5:5], np.s_[2:999:7], rng.permutation(len(listed)):
         assert_array_equal(rows[places], listed[places])
+    for places in np.array([-1, 0, -len(listed)]), np.array([-2]), np.arange(0):
+        assert_array_equal(rows[places], listed[places])
+    for place in len(listed), -len(listed) - 1:
+        with pytest.raises(IndexError):
+            rows[np.array([place])]
 
 
 def test_the_split_is_a_systematic_sample_of_the_rows_sorted_by_class(small_blocks, rng):
