@@ -161,8 +161,8 @@ class AuxMLPRegressor(RegressionUncertainty, RegressorMixin, SupervisedEstimator
         `predict_uncertainty` gives its parts.
         """
         if return_std:
-            spread = self._spread_of()
-            return self._by_blocks(X, lambda matrix: spread(matrix)[:2], self._spread_width)
+            state = self._current_calibration()
+            return self._by_blocks(X, lambda matrix: self._spread(matrix, state)[:2], self._spread_width)
         return self._by_blocks(X, lambda matrix: self._in_target_units(self.network_.predict(matrix)), self.n_outputs_)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -59,24 +58,20 @@ class RegressionUncertainty(_Estimator):
         mean, std, model_std, noise_std : arrays shaped like `predict`'s
             ``model_std`` is the spread of `sample`, and ``noise_std`` is the observation noise beyond it.
         """
-        return Spread(*self._by_blocks(X, self._spread_of(n_samples), self._spread_width))
+        state = self._current_calibration()
+        return Spread(*self._by_blocks(X, lambda matrix: self._spread(matrix, state, n_samples), self._spread_width))
 
     @property
     def _spread_width(self) -> int:
         return _SPREAD_ARRAYS * self.n_outputs_
 
-    def _spread_of(self, n_samples: int = N_SAMPLES) -> Callable[[Matrix], Spread]:
-        state = self._current_calibration()
-
-        def spread(matrix: Matrix) -> Spread:
-            means = self.network_.predict(matrix)
-            model = model_variance(self.network_, matrix, means.astype(np.float64), n_samples)
-            noise = state["noise_level"] * calibration.shape_of(state, matrix)
-            mean = self._in_target_units(means)
-            stds = (np.sqrt(variance) * self.target_scaler_.scale for variance in (model + noise, model, noise))
-            return Spread(mean, *(std.reshape(mean.shape) for std in stds))
-
-        return spread
+    def _spread(self, matrix: Matrix, state: Calibration, n_samples: int = N_SAMPLES) -> Spread:
+        means = self.network_.predict(matrix)
+        model = model_variance(self.network_, matrix, means.astype(np.float64), n_samples)
+        noise = state["noise_level"] * calibration.shape_of(state, matrix)
+        mean = self._in_target_units(means)
+        stds = (np.sqrt(variance) * self.target_scaler_.scale for variance in (model + noise, model, noise))
+        return Spread(mean, *(std.reshape(mean.shape) for std in stds))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Floats, Floats]:
         """Bounds that hold a new row's target with probability ``coverage``, for each output separately.

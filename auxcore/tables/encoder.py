@@ -14,14 +14,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from auxcore._checks import whole_number
 from auxcore._core.matrix import Matrix, check_compressed
-from auxcore._rows import RowNumbers, RowsExcept, block_height, row_blocks, some_rows, spans
+from auxcore._rows import RowNumbers, Rows, RowsExcept, block_height, row_blocks, some_rows, spans
 from auxcore.columns import ColumnTransform
 from auxcore.tables.cells import Matcher
 from auxcore.tables.inputs import Options, dense_inputs, sparse_inputs
 from auxcore.tables.kinds import FEW_LEVELS, CategoryColumn, Column, NumberColumn, fit_column
 from auxcore.tables.levels import within_budget
 from auxcore.tables.scaling import SortedColumns, needs_float64
-from auxcore.tables.sources import NUMERIC_KINDS, Rows, Table, open_table, row_indices
+from auxcore.tables.sources import NUMERIC_KINDS, Selection, Table, open_table, row_indices
 
 SAMPLE_CELLS = 2**20
 MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS = 512, 2**15
@@ -31,11 +31,11 @@ _COLUMN_CLASSES = {column_class.kind: column_class for column_class in get_args(
 _FIELD_TYPES: dict[str, Any] = {"name": str, "was_empty": bool, "levels": list, "pooled": list, "features": list}
 
 
-def _sample_rows(rows: RowNumbers | RowsExcept, cells_per_row: float) -> RowNumbers:
+def _sample_rows(rows: Rows, cells_per_row: float) -> RowNumbers:
     return some_rows(rows, int(np.clip(SAMPLE_CELLS / max(cells_per_row, 1), MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS)))
 
 
-def _sparse_sample(X: Any, rows: RowNumbers | RowsExcept) -> Any:
+def _sparse_sample(X: Any, rows: Rows) -> Any:
     check_compressed(X, "X", only_offsets=True)  # SciPy trusts its arrays
     sample = X[_sample_rows(rows, X.nnz / X.shape[0])]
     check_compressed(sample, "X")
@@ -135,7 +135,7 @@ class TableEncoder:
     def _fit_table(
         cls,
         table: Table,
-        training: RowNumbers | RowsExcept,
+        training: Rows,
         options: Options,
         max_levels: int,
         categorical: Collection[str | int],
@@ -283,7 +283,7 @@ class TableEncoder:
             positions += best
         return positions
 
-    def _encode_block(self, table: Table, positions: list[int], rows: Rows) -> NDArray[Any]:
+    def _encode_block(self, table: Table, positions: list[int], rows: Selection) -> NDArray[Any]:
         block = table.numbers(positions, rows) if self.is_numeric else None
         if block is None:
             pairs = zip(self._columns, positions, strict=True)

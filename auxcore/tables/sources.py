@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from auxcore._rows import RowNumbers, RowsExcept, all_rows
+from auxcore._rows import Rows, RowsExcept, all_rows
 
-Rows = NDArray[np.intp] | slice
+Selection = NDArray[np.intp] | slice
 NUMERIC_KINDS = "fiub"
 
 
-def row_indices(n_rows: int, rows: ArrayLike | RowsExcept | None) -> RowNumbers | RowsExcept:
+def row_indices(n_rows: int, rows: ArrayLike | RowsExcept | None) -> Rows:
     """The positions that indices or a mask select; all for None."""
     if rows is None:
         return all_rows(n_rows)
@@ -60,14 +60,14 @@ class Table:
         self.names = names
         self.shape = shape
 
-    def column(self, index: int, rows: Rows) -> NDArray[Any]:
+    def column(self, index: int, rows: Selection) -> NDArray[Any]:
         return np.asarray(self.data[rows, index])
 
     def is_categorical(self, index: int) -> bool:
         """Whether the column's type declares it categorical."""
         return False
 
-    def numbers(self, positions: list[int], rows: Rows) -> NDArray[Any] | None:
+    def numbers(self, positions: list[int], rows: Selection) -> NDArray[Any] | None:
         """Many numeric columns at once, where that is possible and quicker than one by one."""
         return None
 
@@ -77,7 +77,7 @@ class Table:
 
 
 class _PandasTable(Table):
-    def column(self, index: int, rows: Rows) -> NDArray[Any]:
+    def column(self, index: int, rows: Selection) -> NDArray[Any]:
         label = self.data.columns[index]
         is_plain = isinstance(label, str) and self.data.columns.is_unique  # Then a look-up is quicker than iloc.
         values = (self.data[label] if is_plain else self.data.iloc[:, index]).array[rows]
@@ -91,7 +91,7 @@ class _PandasTable(Table):
     def is_categorical(self, index: int) -> bool:
         return bool(self.data.iloc[:, index].dtype.name == "category")
 
-    def numbers(self, positions: list[int], rows: Rows) -> NDArray[Any] | None:
+    def numbers(self, positions: list[int], rows: Selection) -> NDArray[Any] | None:
         block = self.data.iloc[rows]
         if positions != list(range(self.shape[1])):
             block = block.take(positions, axis=1)
@@ -107,7 +107,7 @@ class _PandasTable(Table):
 
 
 class _PolarsTable(Table):
-    def column(self, index: int, rows: Rows) -> NDArray[Any]:
+    def column(self, index: int, rows: Selection) -> NDArray[Any]:
         return np.asarray(self.data.to_series(index)[rows].to_numpy())
 
     def is_categorical(self, index: int) -> bool:
@@ -115,7 +115,7 @@ class _PolarsTable(Table):
 
 
 class _ArrowTable(Table):
-    def column(self, index: int, rows: Rows) -> NDArray[Any]:
+    def column(self, index: int, rows: Selection) -> NDArray[Any]:
         values = self.data.column(index)
         values = values[rows] if isinstance(rows, slice) else values.take(rows)
         if self.is_categorical(index):
@@ -127,7 +127,7 @@ class _ArrowTable(Table):
 
 
 class _ColumnList(Table):
-    def column(self, index: int, rows: Rows) -> NDArray[Any]:
+    def column(self, index: int, rows: Selection) -> NDArray[Any]:
         return np.asarray(self.data[index][rows])
 
 

@@ -74,9 +74,8 @@ def learn(model: Network, X: Matrix, rows: NDArray[np.int64], residuals: Floats,
     lowest, highest = np.quantile(seen, [0.005, 0.995], axis=0)
     shape = NoiseShape(network=network, lowest=lowest, highest=highest)
     predicted = relative_size(shape, X, aside)
-    gains = (targets.transformed(None, aside) * (1 - 1 / predicted) - np.log(predicted)).sum(
-        axis=1
-    )  # in Laplace log-likelihood
+    # In Laplace log-likelihood.
+    gains = (targets.transformed(None, aside) * (1 - 1 / predicted) - np.log(predicted)).sum(axis=1)
     return shape if gains.mean() > gains.std() / len(gains) ** 0.5 else None
 
 
