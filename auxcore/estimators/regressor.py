@@ -147,7 +147,8 @@ class AuxMLPRegressor(RegressionUncertainty, RegressorMixin, SupervisedEstimator
         return tags
 
     def _examples(self, X: Matrix, y: Any, sample_weight: Any, rows: Rows | None) -> Examples:
-        targets, transform = self.target_scaler_.as_read(y)
+        # Without ``rows``, those of weight zero are read too.
+        targets, transform = self.target_scaler_.as_read(y, None if rows is None else sample_weight)
         return Examples(X, Matrix(targets, "y"), sample_weight, rows=rows, target_transform=transform)
 
     def _in_target_units(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
@@ -160,9 +161,13 @@ class AuxMLPRegressor(RegressionUncertainty, RegressorMixin, SupervisedEstimator
         `predict_uncertainty` gives its parts.
         """
         if return_std:
-            spread = self._spread_of()
-            return self._by_blocks(X, lambda matrix: spread(matrix)[:2], self._spread_width)
+            state = self._current_calibration()
+            return self._by_blocks(X, lambda matrix: self._spread(matrix, state)[:2], self._spread_width)
         return self._by_blocks(X, lambda matrix: self._in_target_units(self.network_.predict(matrix)), self.n_outputs_)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of `predict`, averaged over the outputs."""
+        return float(super().score(X, self._metric_targets(y), sample_weight))
 
     def sample(self, X: Any, n_samples: int = 50) -> NDArray[np.float64]:
         """Predictions with fresh noise, as (n_samples, rows) or (n_samples, rows, outputs)."""
