@@ -117,15 +117,29 @@ INLINE void gather_row(const aux_matrix *matrix, const aux_transform *transform,
     for (int j = 0; j < n; j++) out[j] = (float)matrix_value(matrix, start + j * matrix->column_stride);
 }
 
-/* Shuffled rows are cache misses. The hardware takes over after the first columns of a very long one. */
-enum { LINES_AHEAD = 160, FETCHED_COLUMNS = 1536 };
+/* Shuffled rows are cache misses, so a loop over them fetches a few ahead. */
+typedef struct {
+  uintptr_t data, row_bytes, bytes;
+  const int64_t *index;
+  int ahead, end;
+} row_fetcher;
 
-INLINE bool has_runs_for_rows(const aux_matrix *matrix) { return !matrix->indptr && matrix->column_stride == 1; }
+INLINE void fetch_row(const row_fetcher *fetcher, int row) {
+  if (row >= fetcher->end) return;
+  uintptr_t start = fetcher->data + (uintptr_t)fetcher->index[row] * fetcher->row_bytes;
+  for (uintptr_t at = 0; at + 1 < fetcher->bytes; at += CACHE_LINE) prefetch_to_l2(start + at);
+  prefetch_to_l2(start + fetcher->bytes - 1);
+}
 
-INLINE void prefetch_row(const aux_matrix *matrix, int64_t row, uintptr_t bytes) {
-  uintptr_t start = (uintptr_t)matrix->data + (uintptr_t)(row * matrix->row_stride * (matrix->doubles ? 8 : 4));
-  for (uintptr_t at = 0; at + 1 < bytes; at += CACHE_LINE) __builtin_prefetch((const void *)(start + at));
-  __builtin_prefetch((const void *)(start + bytes - 1));
+/* Fetches the first rows. The loop is then to fetch `ahead` rows past the one that it reads. */
+INLINE row_fetcher start_fetching(const aux_matrix *matrix, int columns, aux_selection selection, aux_span rows) {
+  enum { LINES_AHEAD = 160, FETCHED_COLUMNS = 1536 }; /* the hardware takes over in a very long row */
+  if (!selection.index || !matrix->data || matrix->indptr || matrix->column_stride != 1) return (row_fetcher){0};
+  const int size = matrix->doubles ? 8 : 4, bytes = aux_min(columns, FETCHED_COLUMNS) * size;
+  const row_fetcher fetcher = {(uintptr_t)matrix->data, (uintptr_t)(matrix->row_stride * size), (uintptr_t)bytes,
+                               selection.index + selection.first, 1 + LINES_AHEAD / (bytes / CACHE_LINE + 4), rows.end};
+  for (int row = rows.begin + 1; row < aux_min(rows.begin + fetcher.ahead, rows.end); row++) fetch_row(&fetcher, row);
+  return fetcher;
 }
 
 static bool gather_lists(const aux_model *model, const aux_matrix *matrix, aux_selection selection, aux_span rows,
@@ -151,14 +165,10 @@ INLINE bool gather_dense(const bool ONE_VECTOR, const aux_model *model, const au
   const aux_matrix source = *matrix;
   const int n = ONE_VECTOR ? aux_max(1, aux_min(LANES, model->layers[0].inputs)) : model->layers[0].inputs;
   const bool plain = ONE_VECTOR || is_plain_floats(matrix, model->transform);
-  const int bytes = aux_min(plain ? n : model->n_columns, FETCHED_COLUMNS) * (!plain && source.doubles ? 8 : 4);
-  const int ahead = 1 + LINES_AHEAD / (bytes / CACHE_LINE + 4);
-  const int fetch_until = selection.index && has_runs_for_rows(&source) ? rows.end : 0;
+  const row_fetcher fetcher = start_fetching(&source, plain ? n : model->n_columns, selection, rows);
   ivec broken = {0};
-  for (int row = rows.begin + 1; row < aux_min(rows.begin + ahead, fetch_until); row++)
-    prefetch_row(&source, aux_selected(selection, row), (uintptr_t)bytes);
   for (int row = rows.begin; row < rows.end; row++) {
-    if (row + ahead < fetch_until) prefetch_row(&source, aux_selected(selection, row + ahead), (uintptr_t)bytes);
+    fetch_row(&fetcher, row + fetcher.ahead);
     int64_t at = aux_selected(selection, row);
     float *out = aux_row(dense, row);
     if (!plain) gather_row(matrix, model->transform, at, n, out);

@@ -121,10 +121,9 @@ static void loss_rows(const aux_loss *loss, aux_selection selection, aux_span ro
       tall_loss(loss, selection, row, aux_min(LANES, rows.end - row), scores, row_weight, delta, row_loss);
     return;
   }
-  const bool is_shuffled = selection.index && !loss->labels && has_runs_for_rows(&loss->targets);
-  const uintptr_t bytes = (uintptr_t)aux_min(loss->outputs, FETCHED_COLUMNS) * (loss->targets.doubles ? 8 : 4);
+  const row_fetcher fetcher = start_fetching(&loss->targets, loss->outputs, selection, rows);
   for (int row = rows.begin; row < rows.end; row++) {
-    if (is_shuffled && row + 2 < rows.end) prefetch_row(&loss->targets, aux_selected(selection, row + 2), bytes);
+    fetch_row(&fetcher, row + fetcher.ahead);
     read_targets(loss, aux_selected(selection, row), targets);
     vec value = line_loss(false, loss, aux_row(scores, row), targets, vsplat(row_weight[row]), aux_row(delta, row));
     row_loss[row] += (double)row_weight[row] * value[0];
