@@ -89,7 +89,7 @@ static void sweep_sparse(const aux_backward *pass, aux_span inputs, aux_span uni
   sparse_sweep sweep = {.inputs = inputs, .band_rows = pass->rows};
   /* A band of deltas fits the first cache where lists are long enough to repay the extra visits. CSR's never are. */
   if (pass->input.dense.data && pass->rows > 2 * AUX_BAND_ROWS) sweep.band_rows = AUX_BAND_ROWS;
-  if (pass->input.dense.data && pass->rows > 3 * AUX_BAND_ROWS / 4 && pass->density > 0.22f)
+  if (pass->input.dense.data && pass->rows > 3 * AUX_BAND_ROWS / 4 && pass->density > 0.17f)
     sweep.band_rows = AUX_BAND_ROWS / 2;
   sweep.bands = (pass->rows + sweep.band_rows - 1) / sweep.band_rows;
   bool passes_back = pass->input_delta.data;
