@@ -2,8 +2,9 @@
 
 A time is the median over epochs, or passes of calls, after the first, so it holds no compilation or input conversion.
 A peer's time is that of its fastest variant: sparse or densified input, its random generator, and one thread where
-the work is small. The table takes about half an hour on two cores. --quick takes a third of that, but understates
-auxcore, whose activations get sparser as training goes on.
+the work is small. Since a machine's speed drifts, auxcore and the fastest peer then take more turns, and each keeps
+its median. The table takes up to an hour on two cores. --quick takes a third of that, but understates auxcore, whose
+activations get sparser as training goes on.
 """
 
 import argparse
@@ -19,11 +20,11 @@ from typing import Any
 import numpy as np
 
 from bench.race import report, shapes
-from bench.race.contenders import CONTENDERS, race
+from bench.race.contenders import CONTENDERS, race, time_variant
 from bench.race.limit import limit_of
 from bench.race.table import TABLE, problem_of
 from bench.race.worker import JobError, run_isolated
-from bench.race.workload import Problem, Weights
+from bench.race.workload import Problem, Timing, Weights
 
 _AUXCORE = "bench.race.contenders.with_auxcore"
 
@@ -37,14 +38,15 @@ def _parse_arguments() -> argparse.Namespace:
     add("--only", nargs="+", choices=CONTENDERS, metavar="CONTENDER", help=", ".join(CONTENDERS))
     add("--quick", dest="full", action="store_false", help="short epochs; with --random, leave out torch-compile")
     add("--random", type=int, metavar="N", help="race N random training shapes instead of the table")
+    add("--runs", type=int, default=3, metavar="N", help="turns of auxcore and of the fastest peer (default: 3)")
     add("--seed", type=int, default=0, help="of the random shapes")
     add("--json", type=Path, metavar="FILE", help="also write the results here, for bench.chart")
     args = parser.parse_args()
 
     names = list(TABLE) if args.random is None else [f"R{index}" for index in range(args.random)]
     args.rows, args.cpus = args.rows or names, len(os.sched_getaffinity(0))
-    if not names or args.seed < 0:
-        parser.error("--random must be at least 1, and --seed at least 0")
+    if not names or args.runs < 1 or args.seed < 0:
+        parser.error("--random and --runs must be at least 1, and --seed at least 0")
     if unknown := [name for name in args.rows if name not in names]:
         parser.error(f"unknown rows {' '.join(unknown)}; choose from {' '.join(names)}")
     if args.threads is not None and not 1 <= args.threads <= args.cpus:
@@ -79,23 +81,30 @@ def _problems(args: argparse.Namespace) -> Iterator[tuple[Problem, int]]:
         yield problem, threads
 
 
-def _race_all(problem: Problem, threads: int, contenders: list[str]) -> dict[str, Any]:
+def _fastest_peer(timings: dict[str, Timing]) -> str | None:
+    return min(timings.keys() - {"auxcore"}, key=lambda name: timings[name].seconds, default=None)
+
+
+def _race_all(problem: Problem, threads: int, contenders: list[str], runs: int) -> dict[str, Any]:
     work, row = problem.workload, TABLE.get(problem.workload.name)
-    timings, failures = {}, {}
+    variants, timings, failures = {}, {}, {}
     for contender in contenders:
         try:
-            timing = race(contender, problem, threads)
+            best = race(contender, problem, threads)
         except JobError as error:
             print(f"{contender} failed on {work.name}:\n{error}", file=sys.stderr)
             failures[contender] = str(error).splitlines()[-1]
             continue
-        if timing and not np.isfinite(timing.quality):
+        if best and not np.isfinite(best[1].quality):
             failures[contender] = "the loss is not finite"
-        elif timing:
-            timings[contender] = timing
+        elif best:
+            variants[contender], timings[contender] = best
 
-    ours = timings.get("auxcore")
-    peer = min(timings.keys() - {"auxcore"}, key=lambda name: timings[name].seconds, default=None)
+    for name in [name for name in ("auxcore", _fastest_peer(timings)) if name in timings] * (runs - 1):
+        timings[name].runs.append(time_variant(name, problem, variants[name]).seconds)
+        timings[name].seconds = float(np.median(timings[name].runs))
+
+    ours, peer = timings.get("auxcore"), _fastest_peer(timings)
     if ours and problem.weights:
         ours.densities = run_isolated(threads, _AUXCORE, "densities", problem, problem.weights)
     return {
@@ -120,7 +129,7 @@ def main() -> int:
     print(setting)
     rows = []
     for problem, threads in _problems(args):
-        rows.append(_race_all(problem, threads, args.only))
+        rows.append(_race_all(problem, threads, args.only, args.runs))
         print(f"\n{report.details(rows[-1])}", flush=True)
         if args.json:  # after each row, so that an interrupted race keeps what it measured
             args.json.write_text(json.dumps({"setting": setting, "rows": rows}, indent=1))

@@ -38,6 +38,9 @@ def details(row: dict[str, Any]) -> str:
             f"  {name:14}{duration(timing['seconds']):>13}{duration(timing['first_round_seconds']):>13}"
             f"{timing['peak_bytes'] / 1e6:>10.0f} MB{timing['quality']:>11.4g}  {timing['variant']}".rstrip()
         )
+    for name, timing in row["timings"].items():
+        if len(timing["runs"]) > 1:
+            lines.append(f"  runs of {name}: {', '.join(map(duration, timing['runs']))}")
     lines += [f"  {name:14}FAILED: {reason}" for name, reason in row["failures"].items()]
     if limit := row["limit"]:
         shares = " ".join(f"{share:.1%}" for share in row["timings"]["auxcore"]["densities"])

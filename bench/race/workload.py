@@ -122,3 +122,4 @@ class Timing:
     densities: list[float] = field(default_factory=list)  # auxcore only: non-zero share of each layer's input
     peak_bytes: int = 0
     variant: str = ""
+    runs: list[float] = field(default_factory=list)  # each process's time; `seconds` is then their median

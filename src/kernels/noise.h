@@ -13,7 +13,8 @@ INLINE float noise_level(noise_site site) {
 /* The settings of the four vectors of units that a vector of counters serves. */
 typedef struct { vec weight[4], threshold[4]; } noise_strip;
 
-INLINE noise_strip load_noise_strip(const aux_noise_kind kind, const aux_noise *noise, float level, int first, int end) {
+INLINE noise_strip load_noise_strip(const aux_noise_kind kind, const aux_noise *noise, float level, int first,
+                                    int end) {
   noise_strip strip;
   UNROLL for (int w = 0; w < 4; w++) {
     int unit = first + w * RANDOM_WORD_STEP < end ? first + w * RANDOM_WORD_STEP : first;

@@ -77,7 +77,7 @@ INLINE void vtranspose(vec rows[LANES]) {
 INLINE vec vfold_lanes(vec a, vec b) { return vzip_low(a, b) + vzip_high(a, b); }
 INLINE vec vfold_quads(vec a, vec b) { return veven_quads(a, b) + vodd_quads(a, b); }
 
-/* Lane i of the result is the sum of vector i. COUNT is a power of two up to LANES, and does not change a sum's bits. */
+/* Lane i of the result is the sum of vector i. COUNT, a power of two up to LANES, does not change a sum's bits. */
 INLINE vec vsum_some(const int COUNT, const vec *x) {
   vec sums[LANES / 4];
   UNROLL for (int i = 0; i < LANES; i += 4)

@@ -37,21 +37,26 @@ def variants_of(contender: str, problem: Problem, threads: int) -> list[Variant]
     return [Variant(*choice, compiled=contender == "torch-compile") for choice in product(counts, forms, generators)]
 
 
-def race(contender: str, problem: Problem, threads: int) -> Timing | None:
-    """The contender's fastest variant, or None if it cannot do this work."""
+def time_variant(contender: str, problem: Problem, variant: Variant) -> Timing:
     is_peer = contender != "auxcore"
     # It makes NumPy's prediction up to 2.7× as fast. In training it only raised the peers' peak memory.
     tuned = is_peer and problem.workload.action != "fit"
     own = replace(problem, pickled_network=b"") if is_peer else replace(problem, weights=[])  # one copy in its peak
-    best: Timing | None = None
+    timing: Timing = run_isolated(variant.threads, __name__, "run_variant", contender, own, variant, keep_freed=tuned)
+    return timing
+
+
+def race(contender: str, problem: Problem, threads: int) -> tuple[Variant, Timing] | None:
+    """The contender's fastest variant, or None if it cannot do this work."""
+    best: tuple[Variant, Timing] | None = None
     for variant in variants_of(contender, problem, threads):
-        if best:
-            variant = replace(variant, give_up_above=_CLEARLY_SLOWER * best.seconds)
-        timing = run_isolated(variant.threads, __name__, "run_variant", contender, own, variant, keep_freed=tuned)
+        hopeless = _CLEARLY_SLOWER * best[1].seconds if best else float("inf")
+        timing = time_variant(contender, problem, replace(variant, give_up_above=hopeless))
         notes = [timing.variant, variant.form, variant.generator, "1 thread" if variant.threads < threads else ""]
         timing.variant = ", ".join(filter(None, notes))
-        if best is None or timing.seconds < best.seconds:
-            best = timing
+        timing.runs = [timing.seconds]
+        if best is None or timing.seconds < best[1].seconds:
+            best = variant, timing
     return best
 
 
