@@ -40,10 +40,12 @@ INLINE void update_vector(const aux_optimizer kind, const aux_update *update, ve
   vstore(weights, vfma(vsplat(-rate), step, keep * vload(weights)));
 }
 
-INLINE void update_row_with(const aux_optimizer kind, const aux_update *update, const float *gradient, float *weights,
+/* A gradient of NULL is zero. */
+INLINE void update_row_with(const aux_optimizer kind, const aux_update *shared, const float *gradient, float *weights,
                             float *state, int width, float keep) {
+  const aux_update update = *shared; /* or each store would make the compiler read the constants again */
   for (int j = 0; j < width; j += LANES)
-    update_vector(kind, update, vload(gradient + j), weights + j, state + j, width, keep);
+    update_vector(kind, &update, gradient ? vload(gradient + j) : vsplat(0), weights + j, state + j, width, keep);
 }
 
 /* One panel of the layer that a backward pass is updating. */
@@ -101,10 +103,11 @@ static void update_rows(const aux_update *update, const panel_view *shared, aux_
 }
 
 /* The steps before `update` that passed this row by; see postponed.h. */
-static void replay_missed_steps(const aux_update *update, const panel_view *panel, int input) {
-  for (const aux_update *earlier = update - panel->missed[input]; earlier < update; earlier++)
-    update_row(earlier, panel, input, zero_row, earlier->keep);
-  panel->missed[input] = 0;
+static void replay_missed_steps(const aux_update *update, const panel_view *shared, int input) {
+  const panel_view panel = *shared;
+  for (const aux_update *earlier = update - panel.missed[input]; earlier < update; earlier++)
+    update_row(earlier, &panel, input, NULL, earlier->keep);
+  panel.missed[input] = 0;
 }
 
 INLINE void replay_missed_rows(const aux_update *update, const panel_view *panel, aux_span inputs) {
