@@ -13,7 +13,10 @@ case "${1:-}" in
 esac
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
-$compiler $flags -std=gnu11 -ffp-contract=off -fno-math-errno -fno-trapping-math -Wall -Isrc \
-  tests/native/check_kernels.c $(find src -name '*.c') -lm -o "$folder/check"
+sources=$PWD
+cd "$folder"
+find "$sources/src" "$sources/tests/native" -name '*.c' -print0 | xargs -0 -n 1 -P 4 \
+  $compiler $flags -std=gnu11 -ffp-contract=off -fno-math-errno -fno-trapping-math -Wall -I"$sources/src" -c
+$compiler $flags ./*.o -lm -o check
 # The kernels allocate nothing, and the leak checker fails in containers that forbid ptrace.
 ASAN_OPTIONS=detect_leaks=0 $emulator "$folder/check" "${2:-150}"
