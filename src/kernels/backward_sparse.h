@@ -19,10 +19,6 @@ INLINE aux_lists lists_of_band(const sparse_sweep *sweep, int band) {
   return (aux_lists){sweep->lists.begin + first, sweep->lists.end + first, sweep->lists.index, sweep->lists.value};
 }
 
-INLINE aux_block rows_from(aux_block block, int row) {
-  return block.data ? (aux_block){aux_row(block, row), block.stride} : block;
-}
-
 /* The last band completes each row's gradient, and updates the row. The others store it. */
 static void visit_panel(const aux_backward *pass, panel_view panel, const sparse_sweep *sweep, int band) {
   static const aux_update store = {.kind = AUX_STORE_GRADIENT};

@@ -10,62 +10,49 @@ INLINE float noise_level(noise_site site) {
   return site.draw->levels ? site.draw->levels[site.position * AUX_MAX_STACK + site.place] : 1;
 }
 
-/* The settings of the four vectors of units that a vector of counters serves. */
-typedef struct { vec weight[4], threshold[4]; } noise_strip;
-
-INLINE noise_strip load_noise_strip(const aux_noise_kind kind, const aux_noise *noise, float level, int first,
-                                    int end) {
-  noise_strip strip;
-  UNROLL for (int w = 0; w < 4; w++) {
-    int unit = first + w * RANDOM_WORD_STEP < end ? first + w * RANDOM_WORD_STEP : first;
-    strip.weight[w] = vload(noise->weight + unit) * (kind == AUX_DROPOUT ? 1 : level);
-    strip.threshold[w] = threshold_of(kind <= AUX_KICK ? vload(noise->rate + unit) : vsplat(0));
-  }
-  return strip;
+INLINE aux_block rows_from(aux_block block, int row) {
+  return block.data ? (aux_block){aux_row(block, row), block.stride} : block;
 }
 
-INLINE void apply_words(const aux_noise_kind kind, const noise_strip *strip, const uvec word[4], float *values,
-                        float *slope, int first, int end) {
-  vec normal[4] = {0};
-  if (kind == AUX_GAUSSIAN) {
-    gaussian_pair(word[0], word[1], &normal[0], &normal[1]);
-    if (first + 2 * RANDOM_WORD_STEP < end) gaussian_pair(word[2], word[3], &normal[2], &normal[3]);
-  }
-  UNROLL for (int w = 0; w < 4; w++) {
-    int unit = first + w * RANDOM_WORD_STEP;
-    if (unit >= end) break;
-    vec u = strip->weight[w];
-    if (kind == AUX_DROPOUT) {
-      ivec kept = ~bernoulli(word[w], strip->threshold[w]);
-      vstore(values + unit, vkeep(kept, vload(values + unit) * u));
-      if (slope) vstore(slope + unit, vkeep(kept, vload(slope + unit) * u));
-    } else {
-      vec r = kind == AUX_GAUSSIAN  ? normal[w]
-              : kind == AUX_UNIFORM ? symmetric_uniform(word[w])
-                                    : vkeep(bernoulli(word[w], strip->threshold[w]), vsplat(1));
-      vstore(values + unit, vfma(r, u, vload(values + unit)));
-    }
+INLINE void drop_cells(int w, const uvec words[][4], int rows, ivec threshold, vec gain, aux_block cells, int unit) {
+  _Pragma("GCC unroll 4") for (int row = 0; row < rows; row++) {
+    float *at = aux_row(cells, row) + unit;
+    vstore(at, vkeep(~bernoulli(words[row][w], threshold), vload(at) * gain));
   }
 }
 
-INLINE void sample_noise_of_kind(const aux_noise_kind kind, noise_site site, aux_block values, aux_block slope,
-                                 aux_span rows, aux_span units) {
-  enum { ROWS = REGISTERS / 8 }; /* Philox's rounds are one long chain, so several rows go side by side */
-  const aux_draw draw = *site.draw;
-  const aux_noise noise = *site.noise;
-  const float level = noise_level(site);
-  for (int group = units.begin; group < units.end; group += RANDOM_GROUP)
-    for (int first = group; first < aux_min(group + RANDOM_WORD_STEP, units.end); first += LANES) {
-      const noise_strip strip = load_noise_strip(kind, &noise, level, first, units.end);
-      for (int row = rows.begin; row < rows.end; row += ROWS) {
-        uvec word[ROWS][4];
-        random_words(ROWS, &draw, site.position, site.place, row, first + vlanes(), word);
-        UNROLL for (int r = 0; r < ROWS; r++)
-          if (row + r < rows.end)
-            apply_words(kind, &strip, word[r], aux_row(values, row + r), slope.data ? aux_row(slope, row + r) : NULL,
-                        first, units.end);
+/* Applies word w of each row's counters to the vector of units that it serves. */
+INLINE void apply_words(noise_site site, int w, const uvec words[][4], int rows, aux_block values, aux_block slope,
+                        int unit) {
+  const aux_noise_kind kind = site.noise->kind;
+  const vec u = vload(site.noise->weight + unit) * (kind == AUX_DROPOUT ? 1 : noise_level(site));
+  const ivec threshold = kind <= AUX_KICK ? threshold_of(vload(site.noise->rate + unit)) : (ivec){0};
+  if (kind == AUX_DROPOUT) {
+    drop_cells(w, words, rows, threshold, u, values, unit);
+    if (slope.data) drop_cells(w, words, rows, threshold, u, slope, unit);
+    return;
+  }
+  for (int row = 0; row < rows; row++) {
+    const vec r = kind == AUX_GAUSSIAN  ? (vec)words[row][w]
+                  : kind == AUX_UNIFORM ? symmetric_uniform(words[row][w])
+                                        : vkeep(bernoulli(words[row][w], threshold), vsplat(1));
+    vstore(aux_row(values, row) + unit, vfma(r, u, vload(aux_row(values, row) + unit)));
+  }
+}
+
+static void sample_noise(noise_site site, aux_block values, aux_block slope, aux_span rows, aux_span units) {
+  uvec words[DRAWN_ROWS][4];
+  for (int row = rows.begin; row < rows.end; row += DRAWN_ROWS)
+    for (int group = units.begin; group < units.end; group += RANDOM_GROUP)
+      for (int first = group; first < aux_min(group + RANDOM_WORD_STEP, units.end); first += LANES) {
+        const int count = aux_min(DRAWN_ROWS, rows.end - row);
+        const int used = aux_min(4, (units.end - first + RANDOM_WORD_STEP - 1) / RANDOM_WORD_STEP);
+        draw_words(site.draw, site.position, site.place, row, count, first + vlanes(), words);
+        if (site.noise->kind == AUX_GAUSSIAN) make_gaussian(words, count, used);
+        for (int w = 0; w < used; w++)
+          apply_words(site, w, words, count, rows_from(values, row), rows_from(slope, row),
+                      first + w * RANDOM_WORD_STEP);
       }
-    }
 }
 
 static void scale_units(aux_block block, const float *gain, aux_span rows, aux_span units) {
@@ -81,12 +68,7 @@ static void apply_noise(noise_site site, aux_block values, aux_block slope, aux_
     if (noise->mean_gain) scale_units(values, noise->mean_gain, rows, units);
     if (noise->mean_gain && slope.data) scale_units(slope, noise->mean_gain, rows, units);
   } else if (site.draw->random) {
-    switch (noise->kind) {
-    case AUX_DROPOUT: sample_noise_of_kind(AUX_DROPOUT, site, values, slope, rows, units); break;
-    case AUX_KICK: sample_noise_of_kind(AUX_KICK, site, values, slope, rows, units); break;
-    case AUX_GAUSSIAN: sample_noise_of_kind(AUX_GAUSSIAN, site, values, slope, rows, units); break;
-    case AUX_UNIFORM: sample_noise_of_kind(AUX_UNIFORM, site, values, slope, rows, units); break;
-    }
+    sample_noise(site, values, slope, rows, units);
   }
 }
 
@@ -100,10 +82,10 @@ static void drop_listed(noise_site site, const aux_lists *lists, int row) {
   }
   for (int e = begin; e < end; e += LANES) {
     ivec present = vlanes() < end - e, unit = vload_int(lists->index + e) & present;
-    uvec word[4], bits = {0};
+    uvec words[DRAWN_ROWS][4], bits = {0};
     vec rate = {0}, gain = {0};
-    random_words(1, site.draw, site.position, site.place, row, unit, &word);
-    UNROLL for (int w = 0; w < 4; w++) bits |= word[w] & (uvec)((unit >> 4 & 3) == w);
+    draw_words(site.draw, site.position, site.place, row, 1, unit, words);
+    UNROLL for (int w = 0; w < 4; w++) bits |= words[0][w] & (uvec)((unit >> 4 & 3) == w);
     UNROLL for (int i = 0; i < LANES; i++) rate[i] = noise->rate[unit[i]], gain[i] = noise->weight[unit[i]];
     vec value = vkeep(present & ~bernoulli(bits, threshold_of(rate)), vload(lists->value + e) * gain);
     kept += vcompress(value, unit, lists->value + kept, lists->index + kept);

@@ -30,7 +30,7 @@ INLINE void update_vector(const aux_optimizer kind, const aux_update *update, ve
     vec mean = moved_toward(vload(state), g, 1 - beta1);
     vec square = mean_square(vload(state + width), g, beta2);
     vstore(state, mean), vstore(state + width, square);
-    step = mean * vreciprocal(vtwice_sqrt_plus(square, vsplat(2 * epsilon)));
+    step = mean / vtwice_sqrt_plus(square, vsplat(2 * epsilon));
   } else {
     vec square = mean_square(vload(state), g, beta1);
     vec moved = vload(state + width), above = moved + epsilon;

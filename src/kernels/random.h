@@ -2,10 +2,10 @@
  *
  * A counter's four words serve units 16 apart within a group of 64, whatever the vector width:
  * unit 64 g + 16 w + c takes word w of counter 16 g + c. */
-enum { RANDOM_GROUP = 64, RANDOM_WORD_STEP = 16, ROUNDS = 10, EARLY_ROUNDS = 3 };
+enum { RANDOM_GROUP = 64, RANDOM_WORD_STEP = 16, ROUNDS = 10, DRAWN_ROWS = 32 };
 
-INLINE void philox_rounds(const int BLOCKS, const int FIRST, const int END, uvec words[][4], uint64_t key) {
-  UNROLL for (uint32_t round = FIRST; round < (uint32_t)END; round++) {
+INLINE void philox_rounds(const int BLOCKS, uvec words[][4], uint64_t key) {
+  UNROLL for (uint32_t round = 0; round < ROUNDS; round++) {
     const uint32_t key0 = (uint32_t)key + round * 0x9E3779B9u, key1 = (uint32_t)(key >> 32) + round * 0xBB67AE85u;
     UNROLL for (int block = 0; block < BLOCKS; block++) {
       uvec *word = words[block], high0, low0, high2, low2;
@@ -20,14 +20,14 @@ INLINE void philox_rounds(const int BLOCKS, const int FIRST, const int END, uvec
 static void philox(uint32_t counter[4], uint64_t key) {
   uvec word[4];
   for (int w = 0; w < 4; w++) word[w] = counter[w] + (uvec){0};
-  philox_rounds(1, 0, ROUNDS, &word, key);
+  philox_rounds(1, &word, key);
   for (int w = 0; w < 4; w++) counter[w] = word[w][LANES - 1];
 }
 
 /* The last counter word: 12 high bits of the step, 16 of position, 3 of place in the stack, 1 of stream. */
-INLINE void start_words(const int ROWS, const bool SAMPLES, const aux_draw *draw, int position, int place, int row,
-                        ivec unit, uvec words[][4]) {
-  uint32_t tag = (uint32_t)position << 12 | (uint32_t)place << 28 | (uint32_t)draw->sampling << 31;
+INLINE void draw_rows(const int ROWS, const bool SAMPLES, const aux_draw *draw, uint32_t tag, int row, ivec unit,
+                      uvec out[][4]) {
+  uvec words[4][4];
   UNROLL for (int r = 0; r < ROWS; r++) {
     uint32_t source_row = (uint32_t)(row + r);
     uint64_t step = draw->step;
@@ -40,27 +40,45 @@ INLINE void start_words(const int ROWS, const bool SAMPLES, const aux_draw *draw
     words[r][2] = (uint32_t)step + (uvec){0};
     words[r][3] = (tag | (uint32_t)(step >> 32 & 0xFFF)) + (uvec){0};
   }
-  philox_rounds(ROWS, 0, EARLY_ROUNDS, words, draw->seed);
+  philox_rounds(ROWS, words, draw->seed);
+  UNROLL for (int i = 0; i < 4 * ROWS; i++) out[i / 4][i % 4] = words[i / 4][i % 4];
 }
 
-/* Rows of one step differ in one word, so the compiler lets them share four of the early rounds' six products. */
-INLINE void random_words(const int ROWS, const aux_draw *draw, int position, int place, int row, ivec unit,
-                         uvec words[][4]) {
-  if (draw->samples > 1) start_words(ROWS, true, draw, position, place, row, unit, words);
-  else start_words(ROWS, false, draw, position, place, row, unit, words);
-  philox_rounds(ROWS, EARLY_ROUNDS, ROUNDS, words, draw->seed);
+/* The words of `count` rows from `row` on. The rounds are one long chain, so several rows go side by side. Rows of
+ * one step differ in a single word, which lets the compiler share four of the first six products. */
+static __attribute__((noinline)) void draw_words(const aux_draw *shared, int position, int place, int row, int count,
+                                                 ivec unit, uvec words[][4]) {
+  enum { ROWS = REGISTERS / 8 };
+  const aux_draw draw = *shared;
+  const uint32_t tag = (uint32_t)position << 12 | (uint32_t)place << 28 | (uint32_t)draw.sampling << 31;
+  int r = 0;
+  if (draw.samples > 1)
+    for (; r < count; r += ROWS) draw_rows(ROWS, true, &draw, tag, row + r, unit, words + r);
+  for (; count - r > 2; r += ROWS) draw_rows(ROWS, false, &draw, tag, row + r, unit, words + r);
+  for (; r < count; r++) draw_rows(1, false, &draw, tag, row + r, unit, words + r);
 }
 
 /* True with probability `rate`, to 24 bits: never at 0 and always at 1. */
-INLINE vec threshold_of(vec rate) { return rate * 0x1p24f; }
-INLINE ivec bernoulli(uvec bits, vec threshold) { return vfloat((ivec)(bits >> 8)) < threshold; }
+INLINE ivec threshold_of(vec rate) {
+  const ivec floor = __builtin_convertvector(rate * 0x1p24f, ivec);
+  return floor - (vfloat(floor) < rate * 0x1p24f);
+}
+INLINE ivec bernoulli(uvec bits, ivec threshold) { return (ivec)(bits >> 8) < threshold; }
 
 INLINE vec symmetric_uniform(uvec bits) { return vfloat((ivec)bits) * 0x1p-31f; }
 
-/* Box-Muller. The uniform lies in (0, 1], and the bit that it leaves over picks the half of the circle. */
-INLINE void gaussian_pair(uvec radius_bits, uvec angle_bits, vec *first, vec *second) {
-  vec uniform = (vfloat((ivec)(radius_bits & INT32_MAX)) + 1.0f) * 0x1p-31f, sine, cosine;
-  vec radius = vsqrt(-2.0f * vlog(uniform));
-  vsincos(symmetric_uniform(angle_bits) * 1.57079633f, &sine, &cosine);
-  *first = vflip_sign(radius * cosine, (ivec)radius_bits), *second = radius * sine;
+/* Box-Muller, in place on the first `used` words of each row. The uniform lies in (0, 1], and the bit that it leaves
+ * over picks the half of the circle. In one loop, the chain would be too long for the CPU to overlap rows. */
+static void make_gaussian(uvec words[][4], int rows, int used) {
+  for (int w = 0; w < used; w += 2) {
+    vec radius[DRAWN_ROWS];
+    for (int row = 0; row < rows; row++)
+      radius[row] = -2.0f * vlog((vfloat((ivec)(words[row][w] & INT32_MAX)) + 1.0f) * 0x1p-31f);
+    for (int row = 0; row < rows; row++) {
+      vec length = vsqrt(radius[row]), sine, cosine;
+      vsincos(symmetric_uniform(words[row][w + 1]) * 1.57079633f, &sine, &cosine);
+      words[row][w] = (uvec)vflip_sign(length * cosine, (ivec)words[row][w]);
+      words[row][w + 1] = (uvec)(length * sine);
+    }
+  }
 }

@@ -10,7 +10,6 @@ INLINE vec vload_first(const float *from, int count) { return _mm256_maskload_ps
 INLINE vec vmax(vec bound, vec x) { return _mm256_max_ps(bound, x); }
 INLINE vec vmin(vec bound, vec x) { return _mm256_min_ps(bound, x); }
 INLINE vec vsqrt(vec x) { return _mm256_sqrt_ps(x); }
-INLINE vec vreciprocal_estimate(vec x) { return _mm256_rcp_ps(x); }
 INLINE vec vreciprocal_sqrt_estimate(vec x) { return _mm256_rsqrt_ps(x); }
 #include "newton.h"
 

@@ -12,7 +12,6 @@ INLINE vec vload_first(const float *from, int count) {
 INLINE vec vmax(vec bound, vec x) { return _mm512_max_ps(bound, x); }
 INLINE vec vmin(vec bound, vec x) { return _mm512_min_ps(bound, x); }
 INLINE vec vsqrt(vec x) { return _mm512_sqrt_ps(x); }
-INLINE vec vreciprocal_estimate(vec x) { return _mm512_rcp14_ps(x); }
 INLINE vec vreciprocal_sqrt_estimate(vec x) { return _mm512_rsqrt14_ps(x); }
 #include "newton.h"
 INLINE float vsum(vec x) { return _mm512_reduce_add_ps(x); }

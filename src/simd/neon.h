@@ -21,11 +21,7 @@ INLINE vec vzip_high(vec a, vec b) { return vzip2q_f32(a, b); }
 INLINE vec veven_quads(vec a, vec b) { return a; }
 INLINE vec vodd_quads(vec a, vec b) { return b; }
 
-/* Arm's estimates have 8 bits, so they take one step of its own before the shared one. */
-INLINE vec vreciprocal_estimate(vec x) {
-  vec y = vrecpeq_f32(x);
-  return y * (vec)vrecpsq_f32(x, y);
-}
+/* Arm's estimate has 8 bits, so it takes one step of its own before the shared one. */
 INLINE vec vreciprocal_sqrt_estimate(vec x) {
   vec y = vrsqrteq_f32(x);
   return y * (vec)vrsqrtsq_f32(x * y, y);

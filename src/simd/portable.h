@@ -14,7 +14,6 @@ INLINE vec vmax(vec bound, vec x) { return vselect(bound > x, bound, x); }
 INLINE vec vmin(vec bound, vec x) { return vselect(bound < x, bound, x); }
 INLINE vec vsqrt(vec x) { return (vec){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])}; }
 /* Within a few units in the last place, for positive normal x. */
-INLINE vec vreciprocal(vec x) { return 1.0f / x; }
 INLINE vec vreciprocal_sqrt(vec x) { return 1.0f / vsqrt(x); }
 /* 2 sqrt(x) + addend, for x from 0. The factor saves the other instruction sets a multiplication. */
 INLINE vec vtwice_sqrt_plus(vec x, vec addend) { return 2.0f * vsqrt(x) + addend; }
