@@ -12,6 +12,7 @@ enum {
   AUX_UNIT_BLOCK = 64,    /* units that the dense backward pass handles at once */
   AUX_CACHED_WEIGHTS = 1 << 17, /* a layer with no more than this stays in cache */
   AUX_THIN_UNITS = 4,     /* a layer with no more than this takes the thin tile */
+  AUX_PROBED_ROWS = 4,    /* of a batch, whose non-zeros choose the tile */
   AUX_MAX_DEPTH_BLOCKS = 64,
   AUX_BAND_ROWS = 128,
   AUX_PENDING_DOTS = 2 * AUX_BAND_ROWS, /* the longest list whose gradient is passed back */
@@ -90,7 +91,7 @@ typedef struct {
 typedef struct {
   int inputs, units, rows;
   bool by_unit;
-  float density; /* of the input, from the kernel of that name */
+  float density; /* of the input, from aux_density */
   aux_tiles tiles;
   float *weights;
   float *average;   /* laid out like the weights, or NULL */
@@ -133,7 +134,7 @@ typedef struct {
   void (*output_variance)(const aux_layer *, const float *ratio, aux_block input, int rows, aux_block variance);
   void (*loss)(const aux_loss *, aux_selection, aux_span rows, aux_block scores, const float *row_weight,
                aux_block delta, double *row_loss, float *scratch);
-  float (*density)(aux_block, aux_span rows, int units);
+  int (*count_nonzeros)(aux_block, aux_span rows, aux_span units); /* of the first AUX_PROBED_ROWS of them */
   void (*backward)(const aux_backward *, aux_span inputs, aux_span units, float *scratch);
   void (*finish_deltas)(const aux_backward *, aux_span inputs);
   void (*catch_up)(const aux_backward *, aux_span inputs, aux_span units, bool all);
@@ -203,6 +204,19 @@ static inline aux_span aux_share(int count, int grain, int part, int parts) {
   int64_t grains = (count + grain - 1) / grain;
   return (aux_span){aux_min(count, (int)(grains * part / parts) * grain),
                     aux_min(count, (int)(grains * (part + 1) / parts) * grain)};
+}
+
+/* The part that has item `item`, where the grain is 1. */
+static inline int aux_part_of(int item, int count, int parts) { return (parts * (item + 1) - 1) / count; }
+
+static inline float aux_density(int nonzeros, int rows, int units) {
+  return (float)nonzeros / ((float)aux_min(rows, AUX_PROBED_ROWS) * (float)units);
+}
+
+/* For the only reader of floats that another core writes: stores to each cache line what it holds. Otherwise both cores
+ * would keep a copy, and the writer's next store would wait for this one's to be withdrawn. */
+static inline void aux_take_lines(float *start, int count) {
+  for (int at = 0; at < count; at += AUX_PAD) *(volatile float *)(start + at) = *(volatile float *)(start + at);
 }
 
 static inline int aux_sweep_inputs(int rows) {

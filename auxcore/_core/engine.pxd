@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 cdef extern from "engine.h" nogil:
     enum:
-        AUX_PAD, AUX_PANEL, AUX_THIN_UNITS, AUX_MAX_STACK
+        AUX_PAD, AUX_PANEL, AUX_THIN_UNITS, AUX_MAX_STACK, AUX_PROBED_ROWS
     ctypedef enum aux_activation:
         AUX_IDENTITY, AUX_RELU
     ctypedef enum aux_noise_kind:
@@ -130,7 +130,7 @@ cdef extern from "engine.h" nogil:
         void add_scores(const aux_forward *, aux_span, aux_block, int, int) noexcept nogil
         void activate(const aux_forward *, aux_span, aux_span) noexcept nogil
         void loss(const aux_loss *, aux_selection, aux_span, aux_block, const float *, aux_block, double *, float *) noexcept nogil
-        float density(aux_block, aux_span, int) noexcept nogil
+        int count_nonzeros(aux_block, aux_span, aux_span) noexcept nogil
         void backward(const aux_backward *, aux_span, aux_span, float *) noexcept nogil
         void finish_deltas(const aux_backward *, aux_span) noexcept nogil
         void catch_up(const aux_backward *, aux_span, aux_span, bint) noexcept nogil
@@ -168,6 +168,7 @@ cdef extern from "engine.h" nogil:
     ptrdiff_t aux_stride(int n)
     int aux_bias_row(int inputs, int units, bint by_unit)
     bint aux_streams_weights(int inputs, int units)
+    float aux_density(int nonzeros, int rows, int units)
     aux_span aux_share(int count, int grain, int part, int parts)
     int aux_state_slots(aux_optimizer kind)
     float *aux_row(aux_block block, int row)

@@ -35,7 +35,7 @@ cdef inline aux_span own_units(const Job *job, const aux_team *me) noexcept nogi
 
 cdef void copy_run(Stage *to, Stage *source, size_t first, size_t end, size_t slots) noexcept nogil:
     cdef size_t size = (end - first) * sizeof(float)
-    memcpy(to.weights + first, source.weights + first, size)
+    memcpy(<float *>to.layer.weights + first, source.layer.weights + first, size)
     memcpy(to.state + slots * first, source.state + slots * first, slots * size)
     if to.average:
         memcpy(to.average + first, source.average + first, size)
@@ -48,7 +48,7 @@ cdef void move_own_weights(const Job *job, const aux_team *me, int slots, bint b
     if me.index >= job.parts:
         return
     cdef Stage *own = job_of_part(job, me.index, me.index).stages
-    if own.weights == job.stages.weights:
+    if own.layer.weights == job.stages.layer.weights:
         return
     cdef Stage *to = job.stages if back else own
     cdef Stage *source = own if back else job.stages
@@ -100,13 +100,14 @@ cdef void finish_output(const Job *job, const Step *step, float *scratch) noexce
 
 cdef void run_backward(const Job *job, const Step *step, aux_span units, float *scratch) noexcept nogil:
     cdef aux_backward hidden = layer_to_run_back(job, step, 0), output = layer_to_run_back(job, step, 1)
-    cdef int panel
+    cdef int panel, nonzeros
     for panel in range(units.begin // AUX_PANEL, (units.end + AUX_PANEL - 1) // AUX_PANEL):
         output.variance_loss = job.variance_loss + panel * job.variance_stride  # whichever thread has the panel
         job.kernels.backward(&output, aux_share(hidden.units, AUX_PANEL, panel, job.parts), aux_span(0, output.units),
                              scratch)
     if hidden.input.dense.data:
-        hidden.density = job.kernels.density(hidden.input.dense, aux_span(0, step.rows), hidden.inputs)
+        nonzeros = job.kernels.count_nonzeros(hidden.input.dense, aux_span(0, step.rows), aux_span(0, hidden.inputs))
+        hidden.density = aux_density(nonzeros, step.rows, hidden.inputs)
     job.kernels.backward(&hidden, aux_span(0, hidden.inputs), units, scratch)
 
 

@@ -10,6 +10,7 @@ from libc.string cimport memset
 from auxcore._core.engine cimport *
 from auxcore._core.step cimport BY_SLICES, job_of_part, layer_to_update, train_step
 from auxcore._core.team cimport join_crew, panel_ways, team_wait
+from auxcore._core.weight_lines cimport evict_weights
 
 cdef enum:
     MOST_PARTS = 64
@@ -58,7 +59,7 @@ cdef void train_step_by_slices(const Job *job, const Step *step, const aux_team 
     """Threads beyond the number of parts share a part, as a team shares a whole batch."""
     cdef int parts = max(1, min(job.parts, step.rows // FEWEST_ROWS)), crews = min(job.parts, me.size), number
     cdef aux_team crew = join_crew(me, crews, &number)
-    cdef aux_span own_parts = aux_share(parts, 1, number, crews)
+    cdef aux_span own_parts = aux_share(parts, 1, number, crews), rows, units
     cdef aux_backward layer
     cdef aux_block gradients = job.sums
     cdef int part, l, ways, height
@@ -67,8 +68,11 @@ cdef void train_step_by_slices(const Job *job, const Step *step, const aux_team 
     team_wait(me)
     for l in range(job.model.n_layers):
         layer = layer_to_update(job, step, l)
-        gradients.data = job.sums.data + (layer.weights - job.stages[0].weights)
+        gradients.data = job.sums.data + (layer.weights - job.stages[0].layer.weights)
         ways = panel_ways(layer.units, step.rows, me.size)
         height = aux_bias_row(layer.inputs, layer.units, layer.by_unit) + 1
-        job.kernels.apply_gradients(&layer, aux_share(height, 1, me.index // ways, me.size // ways),
-                                    aux_share(layer.units, AUX_PANEL, me.index % ways, ways), gradients, parts)
+        rows = aux_share(height, 1, me.index // ways, me.size // ways)
+        units = aux_share(layer.units, AUX_PANEL, me.index % ways, ways)
+        if me.size > 1:
+            evict_weights(&job.stages[l].layer, rows, units)
+        job.kernels.apply_gradients(&layer, rows, units, gradients, parts)

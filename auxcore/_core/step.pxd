@@ -9,7 +9,6 @@ cdef enum Split:
 # One layer's buffers.
 cdef struct Stage:
     aux_layer layer  # the model's, but with these weights
-    float *weights
     float *state
     float *average
     int32_t *missed
@@ -31,6 +30,10 @@ cdef struct Job:
     Stage *stages  # a set for each crew of threads
     aux_block sums  # by slices, a row of gradients for each part; by panels, two rows of scores
     float *shares  # what a layer's groups leave to be added up
+    # A whole team of up to `copies` threads has a set of stages and of shares for each, and boxes: see relay.h.
+    int copies
+    float *boxes
+    ptrdiff_t shares_size, box_size, scratch_size
     bint marginalize
     float max_norm
     # These have a run for each part.

@@ -8,23 +8,14 @@ some layers are cut into groups instead: see plan_groups.
 
 from libc.string cimport memset
 
+from auxcore._core.cuts cimport *
+from auxcore._core.relay cimport block_cut, hand_over, meet, open_relay, overlap, relay, span_of
 from auxcore._core.team cimport panel_ways, team_wait
+from auxcore._core.weight_lines cimport evict_weights, take_weights
 
 cdef enum:
-    SMALL_LAYER = 1 << 16  # weights that every thread may as well read
     MOST_GROUPS = 16
     GROUP_UNITS = 8 * AUX_PANEL  # beyond two groups, each has at least this many
-
-
-cdef inline bint is_small(const aux_layer *layer, int rows) noexcept nogil:
-    return <double>layer.inputs * layer.units <= min(<double>SMALL_LAYER, 256.0 * (rows + 16))
-
-
-cdef inline int forward_ways(const aux_layer *layer, int rows, int threads) noexcept nogil:
-    """By rows, the weights pass between threads; by panels, the outputs do."""
-    if is_small(layer, rows) or layer.inputs <= rows // threads:
-        return 1
-    return panel_ways(layer.units, rows, threads)
 
 
 cdef int group_count(int most) noexcept:
@@ -38,8 +29,8 @@ cdef size_t plan_groups(Job *job, int batch_size) noexcept:
     """Where weights outweigh activations, a thread should meet the same weights going forward and going back.
 
     So a wide layer also goes back by groups of panels, and a narrow layer with many inputs also goes forward by groups
-    of inputs. Each group leaves a share of the result, and the shares are added in order. The groups depend on the
-    shapes alone. Returns the floats that the shares need.
+    of inputs. Each group leaves a share of the result, and the shares are added in order. The groups do not depend
+    on the number of threads. Returns the floats that the shares need.
     """
     cdef const aux_layer *layer
     cdef Stage *stage
@@ -61,9 +52,14 @@ cdef size_t plan_groups(Job *job, int batch_size) noexcept:
     return most * batch_size
 
 
-cdef inline int group_ways(int groups, int threads) noexcept nogil:
-    """Groups come in powers of two."""
-    return max(1, min(groups, threads & -threads))
+cdef inline ForwardCuts cuts_forward(const Job *job, const Step *step, int l, const aux_team *me) noexcept nogil:
+    cdef const Stage *stage = &job.stages[l]
+    return forward_cuts(&stage.layer, stage.input_groups, stage.panel_groups, step.rows, me.size)
+
+
+cdef inline BackwardCuts cuts_back(const Job *job, const Step *step, int l, const aux_team *me) noexcept nogil:
+    cdef const Stage *stage = &job.stages[l]
+    return backward_cuts(&stage.layer, stage.input_groups, stage.panel_groups, l == 0, step.rows, me.size)
 
 
 cdef Job job_of_part(const Job *job, int part, int stage_set) noexcept nogil:
@@ -81,7 +77,7 @@ cdef aux_backward layer_to_update(const Job *job, const Step *step, int l) noexc
     layer.inputs, layer.units = job.model.layers[l].inputs, job.model.layers[l].units
     layer.by_unit = job.model.layers[l].by_unit
     layer.rows, layer.tiles, layer.update = step.rows, job.tiles, step.update
-    layer.weights, layer.state, layer.missed = stage.weights, stage.state, stage.missed
+    layer.weights, layer.state, layer.missed = <float *>stage.layer.weights, stage.state, stage.missed
     layer.average = NULL if job.max_norm else stage.average  # it follows the limited weights, in limit_norms
     return layer
 
@@ -90,7 +86,7 @@ cdef aux_backward layer_to_run_back(const Job *job, const Step *step, int l) noe
     cdef const Stage *stage = &job.stages[l]
     cdef aux_backward layer = layer_to_update(job, step, l)
     if job.split == BY_SLICES:  # the gradient is only stored, in place of the state
-        layer.state, layer.average = job.sums.data + (stage.weights - job.stages[0].weights), NULL
+        layer.state, layer.average = job.sums.data + (layer.weights - job.stages[0].layer.weights), NULL
     layer.input, layer.delta = stage.input, stage.delta
     layer.input_delta = job.stages[l - 1].delta if l else aux_block(NULL, 0)
     layer.relu_gain = job.stages[l - 1].relu_gain if l else NULL
@@ -100,21 +96,12 @@ cdef aux_backward layer_to_run_back(const Job *job, const Step *step, int l) noe
     return layer
 
 
-cdef inline aux_backward backward_share(const Job *job, const Step *step, int l, const aux_team *me, aux_span *inputs,
-                                        aux_span *units) noexcept nogil:
-    cdef aux_backward layer = layer_to_run_back(job, step, l)
-    cdef int ways = group_ways(layer.groups, me.size) if l else panel_ways(layer.units, step.rows, me.size)
-    cdef int grain = AUX_PANEL if job.stages[l].input_groups >= me.size else AUX_PAD
-    inputs[0] = aux_share(layer.inputs, grain, me.index // ways, me.size // ways)
-    units[0] = aux_share(layer.units, AUX_PANEL, me.index % ways, ways)
-    return layer
-
-
 cdef void catch_up(const Job *job, const Step *step, const aux_team *me, bint everything) noexcept nogil:
     """Replays the first layer's postponed updates from before `step`."""
-    cdef aux_span inputs, units
-    cdef aux_backward layer = backward_share(job, step, 0, me, &inputs, &units)
-    job.kernels.catch_up(&layer, inputs, units, everything)
+    cdef aux_backward layer = layer_to_run_back(job, step, 0)
+    cdef BackwardCuts cuts = cuts_back(job, step, 0, me)
+    job.kernels.catch_up(&layer, span_of(cuts.input.columns, me.index), span_of(cuts.delta.columns, me.index),
+                         everything)
 
 
 cdef void read_batch(const Job *job, const Step *step, aux_span rows) noexcept nogil:
@@ -152,75 +139,157 @@ cdef inline void run_rows(const Job *job, const aux_forward *layer, aux_span row
         job.kernels.forward(layer, some, units, scratch)
 
 
-cdef void forward_by_inputs(const Job *job, const Step *step, int l, const aux_team *me, float *scratch) noexcept nogil:
+cdef inline int32_t *tallies_of(const Job *job, const aux_team *me, float *scratch, int member) noexcept nogil:
+    """They end each thread's scratch."""
+    return <int32_t *>(scratch + (member - me.index + 1) * job.scratch_size) - job.model.n_layers
+
+
+cdef inline bint has_choice_of_tiles(const Job *job, int l) noexcept nogil:
+    return l < job.model.n_layers and job.stages[l].input.dense.data and not job.stages[l].layer.by_unit
+
+
+cdef inline void tally_input(const Job *job, int l, block_cut made, const aux_team *me, float *scratch) noexcept nogil:
+    """Counts this thread's share of the non-zeros by which all threads choose the same tile for going back."""
+    cdef aux_span rows = span_of(made.rows, me.index)
+    if has_choice_of_tiles(job, l):
+        rows.end = min(rows.end, AUX_PROBED_ROWS)
+        tallies_of(job, me, scratch, me.index)[l] = job.kernels.count_nonzeros(job.stages[l].input.dense, rows,
+                                                                               span_of(made.columns, me.index))
+
+
+cdef inline bint weights_may_cross(const Job *job, int l, const aux_team *me) noexcept nogil:
+    """Whether it is worth asking who reads and who updates the layer. Sparse input reads few of its weights."""
+    return me.size > 1 and job.split == WHOLE and has_choice_of_tiles(job, l) and not job.stages[l].missed
+
+
+cdef inline bint has_one_reader(ForwardCuts cuts, const Step *step, const aux_team *me) noexcept nogil:
+    return cuts.ways == me.size or step.rows == 1
+
+
+cdef void take_others_weights(const Job *job, const Step *step, int l, block_cut read,
+                              const aux_team *me) noexcept nogil:
+    cdef BackwardCuts cuts = cuts_back(job, step, l, me)
+    cdef aux_span rows = span_of(read.rows, me.index), units = span_of(read.columns, me.index)
+    cdef int other
+    for other in range(me.size):
+        if other != me.index and rows.begin < rows.end:
+            take_weights(&job.stages[l].layer, span_of(cuts.input.columns, other),
+                         overlap(units, span_of(cuts.delta.columns, other)))
+
+
+cdef void forward_by_inputs(const Job *job, const Step *step, int l, ForwardCuts cuts, relay *link,
+                            float *scratch) noexcept nogil:
+    cdef const aux_team *me = link.team
     cdef aux_forward layer = layer_to_run(job, step, l), share = layer
     cdef aux_block shares = aux_block(job.shares, layer.output.stride)
-    cdef int group, groups = job.stages[l].input_groups, ways = group_ways(groups, me.size)
-    cdef aux_span own = aux_share(groups, 1, me.index % ways, ways)
+    cdef int group, groups = job.stages[l].input_groups, stride = shares.stride
+    # For handing over, a group's whole share counts as one row.
+    cdef block_cut made = block_cut(side_by_side(groups, 1, cuts.ways),
+                                    between_teams(step.rows * stride, stride, cuts.ways, me.size))
+    cdef aux_span own = span_of(made.rows, me.index)
     share.raw = True
     for group in range(own.begin, own.end):
         share.only_inputs = aux_share(layer.layer.inputs, AUX_PANEL, group, groups)
         share.output.data = aux_row(shares, group * step.rows)
-        run_rows(job, &share, aux_share(step.rows, 1, me.index // ways, me.size // ways),
-                 aux_span(0, layer.layer.units), scratch)
-    team_wait(me)
-    job.kernels.add_scores(&layer, aux_share(step.rows, 1, me.index, me.size), shares, groups, step.rows)
+        run_rows(job, &share, span_of(cuts.input.rows, me.index), aux_span(0, layer.layer.units), scratch)
+    hand_over(link, aux_block(job.shares, step.rows * stride), made,
+              block_cut(uncut(groups), side_by_side(step.rows * stride, stride, me.size)), made)
+    meet(link)
+    job.kernels.add_scores(&layer, span_of(cuts.output.rows, me.index), shares, groups, step.rows)
 
 
-cdef void forward_pass(const Job *job, const Step *step, const aux_team *me, float *scratch) noexcept nogil:
-    cdef aux_span own_rows = aux_share(step.rows, 1, me.index, me.size)
+cdef void forward_pass(const Job *job, const Step *step, relay *link, float *scratch) noexcept nogil:
+    cdef const aux_team *me = link.team
+    cdef block_cut made = by_rows(step.rows, job.model.layers[0].inputs, me.size), held = made
+    cdef aux_span own_rows = span_of(made.rows, me.index)
     cdef aux_forward layer
-    cdef int l, ways, ways_before = 1
+    cdef ForwardCuts cuts
+    cdef int l
+    cdef bint must_meet = job.stages[0].missed != NULL
 
     read_batch(job, step, own_rows)
     if job.stages[0].missed:
-        team_wait(me)
+        held = cuts_back(job, step, 0, me).input
+        hand_over(link, job.stages[0].input.dense, made, held, made)
+        meet(link)
         catch_up(job, step, me, False)
-        ways_before = me.size
 
     for l in range(job.model.n_layers):
-        if job.stages[l].input_groups:
-            team_wait(me)
-            forward_by_inputs(job, step, l, me, scratch)
-            ways_before = 1
-            continue
+        tally_input(job, l, made, me, scratch)
+        cuts = cuts_forward(job, step, l, me)
+        if must_meet or cuts.ways > 1 or job.stages[l].input_groups:
+            hand_over(link, job.stages[l].input.dense, made, cuts.input, held)
+            meet(link)
         layer = layer_to_run(job, step, l)
-        if job.stages[l].panel_groups:
-            ways = panel_ways(layer.layer.units, step.rows, me.size)
+        if job.stages[l].input_groups:
+            forward_by_inputs(job, step, l, cuts, link, scratch)
         else:
-            ways = forward_ways(layer.layer, step.rows, me.size)
-        if ways > 1 or ways_before > 1:
-            team_wait(me)
-        ways_before = ways
-        run_rows(job, &layer, aux_share(step.rows, 1, me.index // ways, me.size // ways),
-                 aux_share(layer.layer.units, AUX_PANEL, me.index % ways, ways), scratch)
-    if ways_before > 1:
-        team_wait(me)
+            run_rows(job, &layer, span_of(cuts.output.rows, me.index), span_of(cuts.output.columns, me.index), scratch)
+            if weights_may_cross(job, l, me) and has_one_reader(cuts, step, me):
+                take_others_weights(job, step, l, cuts.output, me)
+        held = made = cuts.output
+        must_meet = made.columns.parts > 1
+    if must_meet:
+        held = by_rows(step.rows, made.columns.count, me.size)
+        hand_over(link, layer.output, made, held, made)
+        if job.loss.has_slope:
+            hand_over(link, layer.slope, made, held, made)
+        meet(link)
     apply_loss(job, step, own_rows, scratch)
 
 
-cdef void backward_pass(const Job *job, const Step *step, const aux_team *me, float *scratch) noexcept nogil:
+cdef void hand_over_input(const Job *job, const Step *step, int l, block_cut wanted, relay *link) noexcept nogil:
+    """Brings a layer's input and its slope to the threads that go back through them."""
+    cdef block_cut made = by_rows(step.rows, job.model.layers[0].inputs, link.team.size)
+    if l:
+        made = cuts_forward(job, step, l - 1, link.team).output
+        if not job.stages[l - 1].relu_gain:
+            hand_over(link, job.stages[l - 1].delta, made, wanted, made)
+    if not job.stages[l].missed:  # or catching up has brought it
+        hand_over(link, job.stages[l].input.dense, made, wanted, cuts_forward(job, step, l, link.team).input)
+
+
+cdef void backward_pass(const Job *job, const Step *step, relay *link, float *scratch) noexcept nogil:
+    cdef const aux_team *me = link.team
     cdef aux_backward layer
+    cdef BackwardCuts cuts
     cdef aux_span inputs, units
-    cdef int l
-    for l in range(job.model.n_layers - 1, -1, -1):
-        layer = backward_share(job, step, l, me, &inputs, &units)
-        # The input must be complete, and no thread may have begun to replace it with deltas.
-        if layer.input.dense.data and not layer.by_unit:
-            if l == job.model.n_layers - 1:
-                team_wait(me)
-            layer.density = job.kernels.density(layer.input.dense, aux_span(0, step.rows), layer.inputs)
-        team_wait(me)
+    cdef int l, member, nonzeros, last = job.model.n_layers - 1
+    cdef block_cut made = by_rows(step.rows, job.model.layers[last].units, me.size)
+    for l in range(last, -1, -1):
+        layer, cuts = layer_to_run_back(job, step, l), cuts_back(job, step, l, me)
+        if link.boxes:
+            hand_over(link, layer.delta, made, cuts.delta, made)
+            hand_over_input(job, step, l, cuts.input, link)
+        meet(link)
+        if has_choice_of_tiles(job, l):
+            nonzeros = 0
+            for member in range(me.size):
+                nonzeros += tallies_of(job, me, scratch, member)[l]
+            layer.density = aux_density(nonzeros, step.rows, layer.inputs)
+        inputs, units = span_of(cuts.input.columns, me.index), span_of(cuts.delta.columns, me.index)
+        if weights_may_cross(job, l, me) and not has_one_reader(cuts_forward(job, step, l, me), step, me):
+            evict_weights(&job.stages[l].layer, inputs, units)
         job.kernels.backward(&layer, inputs, units, scratch)
         if layer.groups:
-            team_wait(me)
-            job.kernels.finish_deltas(&layer, aux_share(layer.inputs, AUX_PAD, me.index, me.size))
+            made = block_cut(side_by_side(layer.groups * step.rows, step.rows, cuts.ways), cuts.input.columns)
+            hand_over(link, layer.shares, made, block_cut(uncut(made.rows.count), cuts.passed_back.columns), made)
+            meet(link)
+            job.kernels.finish_deltas(&layer, span_of(cuts.passed_back.columns, me.index))
+        made = cuts.passed_back
 
 
 cdef void train_step(const Job *job, const Step *step, const aux_team *me, float *scratch) noexcept nogil:
     """The caller waits for the team before the next step."""
-    forward_pass(job, step, me, scratch)
-    backward_pass(job, step, me, scratch)
+    cdef relay link
+    cdef Job own
+    open_relay(&link, me, job.boxes if 1 < me.size <= job.copies else NULL, job.box_size)
+    if link.boxes:
+        own = job_of_part(job, 0, me.index)
+        own.shares += me.index * job.shares_size
+        job = &own
+    forward_pass(job, step, &link, scratch)
+    backward_pass(job, step, &link, scratch)
 
 
 cdef void limit_norms(const Job *job, const Step *step, const aux_team *me) noexcept nogil:

@@ -67,7 +67,7 @@ static inline aux_team join_team(team_slot *slots, void *first_workspace) {
 
 /* Splits a team into `crews` smaller ones, which wait on a second set of slots. Sets the caller's crew's number. */
 static inline aux_team join_crew(const aux_team *me, int crews, int *crew) {
-  *crew = (crews * (me->index + 1) - 1) / me->size;
+  *crew = aux_part_of(me->index, me->size, crews);
   aux_span members = aux_share(me->size, 1, *crew, crews);
   team_slot *slots = (team_slot *)me->slots + me->size + members.begin;
   return (aux_team){me->index - members.begin, members.end - members.begin, NULL, team_wait, slots};

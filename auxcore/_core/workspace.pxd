@@ -4,7 +4,7 @@ from auxcore._core.step cimport Job, Stage
 
 cdef class Workspace:
     cdef Job job
-    cdef size_t scratch_size, weights
+    cdef size_t weights
     cdef ptrdiff_t variance_size
     cdef int threads, slots
     cdef object scratch
@@ -16,6 +16,7 @@ cdef class Workspace:
     cdef int make_room_for(self, int threads) except -1
     cdef int lay_out_weights(self, Stage *stages) except -1
     cdef int lay_out_activations(self, Stage *stages) except -1
+    cdef size_t activation_floats(self) noexcept
     cdef bint overwrites_output(self, int l) noexcept
     cdef const float *dropout_gain(self, const aux_layer *layer, bint marginalized) except NULL
     cdef double take_loss(self, int rows) noexcept

@@ -7,6 +7,7 @@ from libc.stdint cimport int32_t
 from auxcore._core.engine cimport *
 from auxcore._core.matrix cimport address, aligned_zeros
 from auxcore._core.panels cimport plan_panels
+from auxcore._core.relay cimport GAP_BETWEEN_PIECES, MOST_RELAYED_THREADS
 from auxcore._core.slices cimport plan_slices
 from auxcore._core.step cimport BY_PANELS, BY_SLICES, FORWARD_ROWS, WHOLE, plan_groups
 
@@ -15,6 +16,7 @@ MAX_BATCH_CELLS = 2**30
 # Hardware prefetchers run past the end of a buffer, and would take the next core's cache lines from it. These gaps, in
 # elements, follow what is read in a run and what is read by strides.
 cdef size_t SHORT_GAP = 1 << 10, LONG_GAP = 1 << 16
+cdef size_t MOST_COPIED_FLOATS = 1 << 22  # of all threads' activations, where each has its own
 
 
 cdef class Workspace:
@@ -48,11 +50,11 @@ cdef class Workspace:
         plan_panels(job, batch_size)
         if job.split == WHOLE:
             plan_slices(job, batch_size, weights)
-        job.stages = <Stage *>self.own(job.parts * layers * sizeof(Stage), np.uint8)
+        job.stages = <Stage *>self.own(max(job.parts, MOST_RELAYED_THREADS) * layers * sizeof(Stage), np.uint8)
         for l in range(layers):
             layer = &model.layers[l]
             offset = layer.weights - model.layers[0].weights
-            job.stages[l].layer, job.stages[l].weights = layer[0], <float *>layer.weights
+            job.stages[l].layer = layer[0]
             job.stages[l].state = state + offset * self.slots
             job.stages[l].average = average + offset if average else NULL
             if layer.activation == AUX_RELU and l < layers - 1:
@@ -60,7 +62,10 @@ cdef class Workspace:
 
         cdef int inputs = model.layers[0].inputs, units = model.layers[0].units
         if job.split == WHOLE:
-            job.shares = <float *>self.own(plan_groups(job, batch_size))
+            job.shares_size = plan_groups(job, batch_size) + 4 * SHORT_GAP
+            job.copies = min(<size_t>MOST_RELAYED_THREADS, MOST_COPIED_FLOATS // self.activation_floats())
+            # Activations go to the next layer and again for going back; so do slopes, once they are deltas.
+            job.box_size = 3 * self.activation_floats() + layers * (job.shares_size + 6 * GAP_BETWEEN_PIECES)
         if job.split != WHOLE:
             job.sums.stride = weights if job.split == BY_SLICES else model.layers[1].units * aux_padded(batch_size)
             job.sums.stride += 4 * SHORT_GAP
@@ -79,21 +84,27 @@ cdef class Workspace:
         job.row_weight = <float *>self.own(job.parts * job.row_stride)
         if not aux_input_stays_sparse(model, &job.input, True):
             widest = max(widest, inputs)
-        self.scratch_size = max(aux_forward_scratch(min(job.slice_rows, FORWARD_ROWS), widest),
-                                aux_backward_scratch(job.slice_rows))
+        job.scratch_size = max(aux_forward_scratch(min(job.slice_rows, FORWARD_ROWS), widest),
+                               aux_backward_scratch(job.slice_rows))
+        job.scratch_size += SHORT_GAP + aux_padded(layers)  # the tallies of step.pyx
         return 0
 
     cdef int make_room_for(self, int threads) except -1:
-        """Each thread has its own scratch, and each crew of threads its own activations."""
+        """Each thread has its own scratch. Each crew has its own activations, and so has each of a small team."""
         cdef int l, crew, layers = self.job.model.n_layers
-        for crew in range(self.threads, min(threads, self.job.parts)):
+        for crew in range(self.threads, min(threads, max(self.job.parts, self.job.copies))):
             for l in range(layers):
                 self.job.stages[crew * layers + l] = self.job.stages[l]
             self.lay_out_activations(self.job.stages + crew * layers)
+            if crew and self.job.split == WHOLE and not self.job.stages[0].input.dense.data:  # lists are shared
+                self.job.stages[crew * layers].input = self.job.stages[0].input
             if crew and self.job.split == BY_PANELS and not self.job.max_norm:  # which reads all units' weights
                 self.lay_out_weights(self.job.stages + crew * layers)
         if threads > self.threads:
-            self.scratch, self.threads = aligned_zeros(threads * self.scratch_size), threads
+            self.scratch, self.threads = aligned_zeros(threads * self.job.scratch_size), threads
+            copies = max(1, min(threads, self.job.copies))
+            self.job.shares = <float *>self.own(copies * self.job.shares_size)
+            self.job.boxes = <float *>self.own(copies * (copies - 1) * self.job.box_size)
         return 0
 
     cdef int lay_out_weights(self, Stage *stages) except -1:
@@ -101,8 +112,8 @@ cdef class Workspace:
         cdef ptrdiff_t offset
         cdef int l
         for l in range(self.job.model.n_layers):
-            offset = self.job.stages[l].weights - self.job.stages[0].weights
-            stages[l].layer.weights = stages[l].weights = memory + offset
+            offset = self.job.stages[l].layer.weights - self.job.stages[0].layer.weights
+            stages[l].layer.weights = memory + offset
             stages[l].average = memory + self.weights + offset if stages[l].average else NULL
             stages[l].state = memory + 2 * self.weights + self.slots * offset
         return 0
@@ -110,12 +121,10 @@ cdef class Workspace:
     cdef int lay_out_activations(self, Stage *stages) except -1:
         cdef const aux_model *model = self.job.model
         cdef int l, rows = self.job.slice_rows
-        cdef size_t input_size = aux_input_size(model, &self.job.input, True, rows), floats = input_size
-        for l in range(model.n_layers):
-            floats += (1 if self.overwrites_output(l) else 2) * rows * aux_stride(model.layers[l].units)
-        cdef float *memory = <float *>self.own(floats + LONG_GAP * (self.job.parts > 1))
+        cdef size_t gap = LONG_GAP if max(self.job.parts, self.job.copies) > 1 else 0
+        cdef float *memory = <float *>self.own(self.activation_floats() + gap)
         cdef aux_batch below = aux_input_batch(model, &self.job.input, True, rows, memory)
-        memory += input_size
+        memory += aux_input_size(model, &self.job.input, True, rows)
         for l in range(model.n_layers):
             stages[l].input, stages[l].output = below, aux_block(memory, aux_stride(model.layers[l].units))
             stages[l].delta = below.dense = stages[l].output
@@ -123,6 +132,14 @@ cdef class Workspace:
                 stages[l].delta.data = aux_row(stages[l].output, rows)
             memory = aux_row(stages[l].delta, rows)
         return 0
+
+    cdef size_t activation_floats(self) noexcept:
+        cdef const aux_model *model = self.job.model
+        cdef int l, rows = self.job.slice_rows
+        cdef size_t floats = aux_input_size(model, &self.job.input, True, rows)
+        for l in range(model.n_layers):
+            floats += (1 if self.overwrites_output(l) else 2) * rows * aux_stride(model.layers[l].units)
+        return floats
 
     cdef bint overwrites_output(self, int l) noexcept:
         """A layer that stores no slope has its deltas take the place of its outputs."""

@@ -13,8 +13,8 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, aux_span unit
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {
     panel_view panel = view_panel(pass, first);
     aux_block gradient = {stores ? state_row(&panel, inputs.begin) : scratch + BLOCK, panel.width};
-    uintptr_t next_weights =
-        (uintptr_t)weight_row(&panel, inputs.begin) + aux_panel_offset(pass->inputs, AUX_PANEL) * sizeof(float);
+    const bool has_next = streams && first + AUX_PANEL < units.end;
+    const panel_view next = has_next ? view_panel(pass, first + AUX_PANEL) : panel;
     if (below.data) {
       int outputs = aux_min(AUX_PANEL, pass->units - first);
       /* With few inputs, there is too little arithmetic on each delta to hide its fetch. */
@@ -34,8 +34,8 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, aux_span unit
                                       .start_row = group.starts ? 0 : group.sums.stride,
                                       .c = group.sums,
                                       .next_panel = next_delta,
-                                      .next = streams ? (const float *)next_weights : NULL,
-                                      .next_floats = (size_t)count * AUX_PANEL});
+                                      .next = has_next ? weight_row(&next, inputs.begin) : NULL,
+                                      .next_floats = (size_t)(count * next.width)});
     }
     multiply_dense_blocked((dense_product){.rows = count,
                                            .depth = pass->rows,

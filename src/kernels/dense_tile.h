@@ -2,6 +2,7 @@
 
 /* 6 x 4 sums, 4 vectors of B and a scalar of A take 29 of 32 registers; 6 x 2 takes 15 of 16. */
 enum { TILE_ROWS = 6, TILE_VECTORS = REGISTERS / 8 };
+enum { DEPTH_BLOCK = 128 };
 
 typedef struct {
   int rows, depth, width; /* width is a multiple of LANES */
@@ -89,14 +90,16 @@ static __attribute__((noinline)) void multiply_dense(const dense_product *p) {
 }
 
 /* Cuts the depth into blocks whose strip of B stays in the first cache. With `streams`, B is one run of memory that
- * is fetched a block ahead. */
+ * is fetched a block ahead, and p.next waits for the last block. */
 static void multiply_dense_blocked(dense_product p, bool streams) {
-  enum { DEPTH_BLOCK = 128 };
-  const bool rectify = p.rectify;
+  const dense_product whole = p;
   for (int left = p.depth; left > 0; left -= p.depth) {
     p.depth = left < DEPTH_BLOCK + DEPTH_BLOCK / 4 ? left : DEPTH_BLOCK;
-    p.rectify = rectify && p.depth == left;
-    if (streams) p.next = p.b + p.depth * p.b_step, p.next_floats = (size_t)(p.depth * p.b_step);
+    p.rectify = whole.rectify && p.depth == left;
+    if (streams) {
+      p.next = p.depth < left ? p.b + p.depth * p.b_step : whole.next;
+      p.next_floats = p.depth < left ? (size_t)(aux_min(left - p.depth, DEPTH_BLOCK) * p.b_step) : whole.next_floats;
+    }
     multiply_dense(&p);
     p.a += p.depth * p.a_step, p.b += p.depth * p.b_step;
     p.start = p.c.data, p.start_row = p.c.stride, p.next = NULL, p.next_panel.data = NULL;

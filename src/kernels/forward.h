@@ -25,22 +25,32 @@ static blocked_lists cut_lists(aux_lists lists, int rows, int inputs, bool alike
   return (blocked_lists){lists, rows, blocks, block_inputs, entries, cuts};
 }
 
-static void sparse_scores(const blocked_lists *in, const float *panel, const float *biases, int inputs, int width,
-                          bool streams, aux_block scores) {
+/* Some inputs' rows of the panel at `first`, or nothing from `end` on: a prefetch must not take another thread's. */
+INLINE aux_block weights_of(const aux_layer *layer, aux_span inputs, int first, int end) {
+  if (first >= end) return (aux_block){0};
+  const ptrdiff_t width = aux_panel_width(layer->units, first);
+  return (aux_block){(float *)layer->weights + aux_panel_offset(layer->inputs, first) + inputs.begin * width, width};
+}
+
+static void sparse_scores(const blocked_lists *in, aux_block panel, aux_block next_panel, const float *biases,
+                          int inputs, bool streams, aux_block scores) {
+  const int width = (int)panel.stride;
   /* Fetch the next block only where most of it will be used, and it fits beside this one. */
   size_t block_floats = (size_t)in->block_inputs * (size_t)width;
   size_t turns = in->entries / (size_t)in->blocks * (size_t)aux_max(1, width / (SPARSE_VECTORS * LANES));
   streams &= in->entries >= 2 * (size_t)inputs && block_floats <= AUX_CACHED_WEIGHTS;
   for (int block = 0; block < in->blocks; block++) {
-    const float *next = panel + (size_t)aux_min(inputs, (block + 1) * in->block_inputs) * (size_t)width;
-    lookahead ahead = look_ahead(next, block_floats, turns);
+    const int later = (block + 1) * in->block_inputs;
+    const aux_block next = later < inputs ? rows_from(panel, later) : next_panel;
+    const int next_inputs = later < inputs ? aux_min(in->block_inputs, inputs - later) : in->block_inputs;
+    lookahead ahead = look_ahead(next.data, (size_t)(next_inputs * next.stride), turns);
     const int32_t *cut = in->cuts + block * in->rows;
     for (int row = 0; row < in->rows; row++) {
       float *out = aux_row(scores, row);
       sparse_product product = {.index = in->lists.index + cut[row], .value = in->lists.value + cut[row],
-                                .count = cut[in->rows + row] - cut[row], .rows = panel, .stride = width,
+                                .count = cut[in->rows + row] - cut[row], .rows = panel.data, .stride = width,
                                 .start = block ? out : biases, .out = out};
-      if (streams) multiply_sparse(&product, width, &ahead);
+      if (streams && next.data) multiply_sparse(&product, width, &ahead);
       else multiply_sparse(&product, width, NULL);
     }
   }
@@ -59,7 +69,9 @@ static void forward(const aux_forward *pass, aux_span rows, aux_span units, floa
   aux_lists lists = pass->input.lists;
   bool thin = dense.data && layer->units <= AUX_THIN_UNITS;
   float break_even = thin ? 0 : break_even_density(pass->tiles, costs, count, units.end - units.begin);
-  bool sparse = !dense.data || (break_even > 0 && probe_density(dense, rows, inputs) < break_even);
+  bool sparse = !dense.data;
+  if (!sparse && break_even > 0)
+    sparse = aux_density(count_nonzeros(dense, rows, (aux_span){0, inputs}), count, inputs) < break_even;
   bool streams = aux_streams_weights(layer->inputs, layer->units);
   bool rectify = !sparse && !thin && starts_with_plain_relu(pass);
   if (dense.data) dense.data = aux_row(dense, rows.begin);
@@ -73,16 +85,18 @@ static void forward(const aux_forward *pass, aux_span rows, aux_span units, floa
 
   const aux_block output = {aux_row(pass->output, rows.begin), pass->output.stride};
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {
-    int width = aux_panel_width(layer->units, first);
-    const float *panel = layer->weights + aux_panel_offset(layer->inputs, first) + (size_t)used.begin * width;
+    const aux_block panel = weights_of(layer, used, first, units.end);
+    const aux_block next = weights_of(layer, used, first + AUX_PANEL, streams ? units.end : 0);
     const float *biases = biases_after(layer, used, first);
     aux_block scores = {output.data + first, output.stride};
     if (thin) thin_scores(layer, dense, count, used, scores, scratch);
-    else if (sparse) sparse_scores(&blocked, panel, biases, inputs, width, streams, scores);
+    else if (sparse) sparse_scores(&blocked, panel, next, biases, inputs, streams, scores);
     else
-      multiply_dense_blocked((dense_product){.rows = count, .depth = inputs, .width = width, .a = dense.data,
-                                             .a_row = dense.stride, .a_step = 1, .b = panel, .b_step = width,
-                                             .start = biases, .c = scores, .rectify = rectify,
+      multiply_dense_blocked((dense_product){.rows = count, .depth = inputs, .width = (int)panel.stride,
+                                             .a = dense.data, .a_row = dense.stride, .a_step = 1, .b = panel.data,
+                                             .b_step = panel.stride, .start = biases, .c = scores, .rectify = rectify,
+                                             .next = next.data,
+                                             .next_floats = (size_t)(aux_min(inputs, DEPTH_BLOCK) * next.stride),
                                              .next_panel = panel_after(output, count, first, units.end)},
                              streams);
     aux_span done = {first, aux_min(first + AUX_PANEL, units.end)};

@@ -14,7 +14,7 @@ typedef struct {
 /* The group of the panel at `first`. A layer's only group keeps its sums in `scratch`. */
 INLINE panel_group group_of_panel(const aux_backward *pass, int first, aux_span inputs, aux_block scratch) {
   if (pass->groups < 2) return (panel_group){first == 0, first + AUX_PANEL >= pass->units, scratch};
-  const int group = (pass->groups * (first / AUX_PANEL + 1) - 1) / ((pass->units + AUX_PANEL - 1) / AUX_PANEL);
+  const int group = aux_part_of(first / AUX_PANEL, (pass->units + AUX_PANEL - 1) / AUX_PANEL, pass->groups);
   const aux_span units = aux_share(pass->units, AUX_PANEL, group, pass->groups);
   return (panel_group){first == units.begin, first + AUX_PANEL >= units.end,
                        {aux_row(pass->shares, group * pass->rows) + inputs.begin, pass->shares.stride}};

@@ -8,13 +8,11 @@ INLINE vec load_marked(aux_block values, aux_block slopes, int row, int unit) {
   return slopes.data ? mark_live(value, vload(aux_row(slopes, row) + unit)) : value;
 }
 
-/* The share of non-zeros in a few rows. */
-static float probe_density(aux_block values, aux_span rows, int units) {
-  int probed = aux_min(4, rows.end - rows.begin);
+static int count_nonzeros(aux_block values, aux_span rows, aux_span units) {
   ivec count = {0};
-  for (int row = rows.begin; row < rows.begin + probed; row++)
-    for (int unit = 0; unit < units; unit += LANES) count -= vload(aux_row(values, row) + unit) != 0;
-  return vsum(vfloat(count)) / ((float)probed * (float)units);
+  for (int row = rows.begin; row < aux_min(rows.begin + AUX_PROBED_ROWS, rows.end); row++)
+    for (int unit = units.begin; unit < units.end; unit += LANES) count -= vload(aux_row(values, row) + unit) != 0;
+  return (int)vsum(vfloat(count));
 }
 
 /* Measured costs per input cell, in dense multiply-adds of one vector. The dense tile also pays for each visit to the

@@ -142,7 +142,7 @@ static void update_biases(const aux_backward *pass, aux_span inputs, int first) 
 
 /* Adds up `count` stored gradients in order, and updates some rows of some panels, the biases' among them. */
 static void apply_gradients(const aux_backward *pass, aux_span rows, aux_span units, aux_block gradients, int count) {
-  const aux_update update = *pass->update;
+  const aux_update *update = pass->update;
   enum { ROWS_AHEAD = 6 };
   const int biases = bias_row(pass);
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {
@@ -156,7 +156,8 @@ static void apply_gradients(const aux_backward *pass, aux_span rows, aux_span un
           prefetch_run(aux_row(gradients, part) + at + ROWS_AHEAD * panel.width, panel.width);
       }
       sum_columns(gradients, count, at, panel.width, sum);
-      update_row(&update, &panel, row, sum, row < biases ? update.keep : 1);
+      for (int part = 0; part < count; part++) aux_take_lines(aux_row(gradients, part) + at, panel.width);
+      update_row(update, &panel, row, sum, row < biases ? update->keep : 1);
     }
   }
 }

@@ -224,7 +224,9 @@ static double train_step(const problem *p, workspace *w, const aux_kernels *k, i
   }
   for (int l = n - 1; l >= 0; l--) {
     aux_backward pass = w->backward[l];
-    if (pass.input.dense.data) pass.density = k->density(pass.input.dense, (aux_span){0, rows}, pass.inputs);
+    const aux_span all_rows = {0, rows}, all_inputs = {0, pass.inputs};
+    if (pass.input.dense.data)
+      pass.density = aux_density(k->count_nonzeros(pass.input.dense, all_rows, all_inputs), rows, pass.inputs);
     if (p->stores_first) store_then_apply(&pass, k, cut, l, stored_size(&p->layers[l]), w->backward_scratch);
     else run_backward(&pass, k, cut, l, w->backward_scratch);
     pass.average = w->average[l];

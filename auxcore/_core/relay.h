@@ -1,0 +1,91 @@
+/* Passes pieces of blocks between threads that each have their own copy of the blocks.
+ *
+ * A store to a cache line that another core has read must first take the line from it. Between cores with no cache in
+ * common that is ten times slower than fetching it, and hardware prefetchers read far into a neighbour's part of a
+ * shared block. So a piece travels through a box that only one core holds at a time: see aux_take_lines. */
+#ifndef AUX_RELAY_H
+#define AUX_RELAY_H
+
+#include <string.h>
+
+#include "team.h"
+
+enum {
+  MOST_RELAYED_THREADS = 4,
+  MOST_BLOCKS_A_MEETING = 3,
+  GAP_BETWEEN_PIECES = 1024 /* floats, for prefetchers to run into */
+};
+
+/* Thread t has part t / run % parts of `count` items, cut at multiples of `grain`. */
+typedef struct { int count, grain, run, parts; } axis_cut;
+typedef struct { axis_cut rows, columns; } block_cut;
+
+static inline aux_span span_of(axis_cut cut, int thread) {
+  return aux_share(cut.count, cut.grain, cut.parts > 1 ? thread / cut.run % cut.parts : 0, cut.parts);
+}
+
+typedef struct {
+  float *start, *boxed;
+  ptrdiff_t stride;
+  int rows, columns;
+} relay_piece;
+
+/* One thread's state during one step. */
+typedef struct {
+  const aux_team *team;
+  float *boxes; /* one for each sender and receiver; NULL where the threads share their blocks */
+  ptrdiff_t box_size, used[MOST_RELAYED_THREADS][MOST_RELAYED_THREADS];
+  int awaited;
+  relay_piece pieces[MOST_BLOCKS_A_MEETING * MOST_RELAYED_THREADS];
+} relay;
+
+static inline void open_relay(relay *self, const aux_team *team, float *boxes, ptrdiff_t box_size) {
+  self->team = team, self->boxes = boxes, self->box_size = box_size, self->awaited = 0;
+  if (boxes) memset(self->used, 0, sizeof self->used);
+}
+
+static inline aux_span overlap(aux_span a, aux_span b) {
+  return (aux_span){aux_max(a.begin, b.begin), aux_min(a.end, b.end)};
+}
+static inline bool covers(aux_span a, aux_span b) { return a.begin <= b.begin && b.end <= a.end; }
+
+/* What the receiver wants of the sender's part and does not hold yet, with its place in their box. */
+static inline relay_piece next_piece(relay *self, aux_block block, const block_cut *made, const block_cut *wanted,
+                                     const block_cut *held, int sender, int receiver) {
+  const aux_span rows = overlap(span_of(made->rows, sender), span_of(wanted->rows, receiver));
+  const aux_span columns = overlap(span_of(made->columns, sender), span_of(wanted->columns, receiver));
+  if (rows.begin >= rows.end || columns.begin >= columns.end ||
+      (covers(span_of(held->rows, receiver), rows) && covers(span_of(held->columns, receiver), columns)))
+    return (relay_piece){0};
+  const int box = sender * (self->team->size - 1) + receiver - (receiver > sender);
+  const relay_piece piece = {aux_row(block, rows.begin) + columns.begin,
+                             self->boxes + box * self->box_size + self->used[sender][receiver], block.stride,
+                             rows.end - rows.begin, aux_padded(columns.end) - columns.begin};
+  self->used[sender][receiver] += (ptrdiff_t)piece.rows * piece.columns + GAP_BETWEEN_PIECES;
+  return piece;
+}
+
+/* The threads made `block` in the parts `made`, and hold the parts `held`. After the next `meet` they hold `wanted`. */
+static inline void hand_over(relay *self, aux_block block, block_cut made, block_cut wanted, block_cut held) {
+  if (!self->boxes || !block.data) return;
+  for (int me = self->team->index, other = 0; other < self->team->size; other++) {
+    if (other == me) continue;
+    const relay_piece sent = next_piece(self, block, &made, &wanted, &held, me, other);
+    for (ptrdiff_t row = 0; row < sent.rows; row++)
+      memcpy(sent.boxed + row * sent.columns, sent.start + row * sent.stride, (size_t)sent.columns * sizeof(float));
+    self->pieces[self->awaited++] = next_piece(self, block, &made, &wanted, &held, other, me);
+  }
+}
+
+/* Waits for the team, and takes what was handed over. */
+static inline void meet(relay *self) {
+  team_wait(self->team);
+  for (const relay_piece *piece = self->pieces; self->awaited; self->awaited--, piece++)
+    for (ptrdiff_t row = 0; row < piece->rows; row++) {
+      float *boxed = piece->boxed + row * piece->columns;
+      memcpy(piece->start + row * piece->stride, boxed, (size_t)piece->columns * sizeof(float));
+      aux_take_lines(boxed, piece->columns);
+    }
+}
+
+#endif

@@ -1,0 +1,46 @@
+/* Weights that one thread reads going forward and another updates. Left alone, each of their cache lines would have to
+ * be withdrawn from the reader at the update: see relay.h. Nothing here changes a value. */
+#ifndef AUX_WEIGHT_LINES_H
+#define AUX_WEIGHT_LINES_H
+
+#include "engine.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+/* On AMD's cores a trip to memory is quicker than a withdrawal. Others are unmeasured, so they are left alone. */
+static bool eviction_pays;
+__attribute__((constructor)) static void find_whether_eviction_pays(void) {
+  unsigned a, b, c, d;
+  eviction_pays = __get_cpuid(0, &a, &b, &c, &d) && b == signature_AMD_ebx && __get_cpuid_count(7, 0, &a, &b, &c, &d) &&
+                  b & bit_CLFLUSHOPT;
+}
+
+static inline void evict_lines(float *start, int count) {
+  for (int at = 0; eviction_pays && at < count; at += AUX_PAD) __asm__ volatile("clflushopt %0" : : "m"(start[at]));
+}
+#else
+static inline void evict_lines(float *start, int count) { (void)start, (void)count; }
+#endif
+
+static inline void for_weights(void (*action)(float *, int), const aux_layer *layer, aux_span rows, aux_span units) {
+  enum { MOST_WEIGHTS = 1 << 20 }; /* the lines of a larger layer leave the caches by themselves */
+  if ((int64_t)layer->inputs * layer->units > MOST_WEIGHTS) return;
+  for (int first = units.begin; first < units.end; first += AUX_PANEL) {
+    const int width = aux_panel_width(layer->units, first);
+    action((float *)layer->weights + aux_panel_offset(layer->inputs, first) + rows.begin * width,
+           (rows.end - rows.begin) * width);
+  }
+}
+
+/* For their only reader, once it has read them. */
+static inline void take_weights(const aux_layer *layer, aux_span rows, aux_span units) {
+  for_weights(aux_take_lines, layer, rows, units);
+}
+
+/* For the thread that is about to update what several have read. */
+static inline void evict_weights(const aux_layer *layer, aux_span rows, aux_span units) {
+  for_weights(evict_lines, layer, rows, units);
+}
+
+#endif
