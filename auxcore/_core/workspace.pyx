@@ -16,7 +16,7 @@ MAX_BATCH_CELLS = 2**30
 # Hardware prefetchers run past the end of a buffer, and would take the next core's cache lines from it. These gaps, in
 # elements, follow what is read in a run and what is read by strides.
 cdef size_t SHORT_GAP = 1 << 10, LONG_GAP = 1 << 16
-cdef size_t MOST_COPIED_FLOATS = 1 << 22  # of all threads' activations, where each has its own
+cdef size_t MOST_COPIED_FLOATS = 1 << 21  # all threads' own activations; with more, handing over misses the cache
 
 
 cdef class Workspace:
