@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from auxcore._core.matrix import aligned_zeros
+from auxcore._core.runtime import largest_weight
 from auxcore.network import Network
 
 # Of the largest weight, over one fit.
@@ -18,10 +19,6 @@ _SATURATING_OUTPUTS = ("softmax", "sigmoid", "tanh", "exp")
 
 class DivergenceError(ValueError):
     """Training blew up. The network keeps its best epoch's weights, or those from before the fit."""
-
-
-def _largest(parameters: NDArray[np.float32]) -> float:
-    return float(np.maximum(parameters.max(), -parameters.min()))
 
 
 class Checkpoint:
@@ -34,7 +31,7 @@ class Checkpoint:
         self.network, self.probe = network, probe
         self.parameters, self.levels = aligned_zeros(network._parameters.size), network.noise_levels.copy()
         self.parameters[:] = network._parameters
-        self.usual_weight = max(1.0, _largest(self.parameters))
+        self.usual_weight = max(1.0, largest_weight(self.parameters))
         self.best_score = math.inf
         self._first_loss: float | None = None
 
@@ -46,7 +43,7 @@ class Checkpoint:
 
     def check(self, losses: list[float], parameters: NDArray[np.float32]) -> None:
         """Saturating units keep the loss finite at any learning rate, so the size of the weights counts too."""
-        largest = _largest(parameters)
+        largest = largest_weight(parameters)
         if not math.isfinite(largest + losses[-1]) or self._blew_up(
             largest / self.usual_weight, losses[-1], parameters
         ):

@@ -140,6 +140,7 @@ typedef struct {
   void (*catch_up)(const aux_backward *, aux_span inputs, aux_span units, bool all);
   void (*apply_gradients)(const aux_backward *, aux_span rows, aux_span units, aux_block gradients, int count);
   void (*limit_norms)(const aux_backward *, aux_span units, float max_norm);
+  float (*largest_weight)(const float *, size_t count);
   void (*philox)(uint32_t counter[4], uint64_t key);
 } aux_kernels;
 

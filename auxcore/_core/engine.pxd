@@ -136,6 +136,7 @@ cdef extern from "engine.h" nogil:
         void catch_up(const aux_backward *, aux_span, aux_span, bint) noexcept nogil
         void apply_gradients(const aux_backward *, aux_span, aux_span, aux_block, int) noexcept nogil
         void limit_norms(const aux_backward *, aux_span, float) noexcept nogil
+        float largest_weight(const float *, size_t) noexcept nogil
         void philox(uint32_t *, uint64_t) noexcept nogil
     ctypedef struct aux_team:
         int index, size

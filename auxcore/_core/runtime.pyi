@@ -1,6 +1,9 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
+import numpy as np
+from numpy.typing import NDArray
+
 PAD: int
 PANEL: int
 THIN_UNITS: int
@@ -14,5 +17,6 @@ def override(
     instruction_set: str | None = None, tiles: str = "auto", threads: int | None = None
 ) -> AbstractContextManager[None]: ...
 def thread_limit(n_threads: int | None = None) -> int: ...
+def largest_weight(parameters: NDArray[np.float32]) -> float: ...
 def philox(counter: Sequence[int], key: int) -> tuple[int, int, int, int]: ...
 def bias_row(inputs: int, units: int, by_unit: bool) -> int: ...

@@ -145,6 +145,11 @@ def bias_row(int inputs, int units, bint by_unit):
     return aux_bias_row(inputs, units, by_unit)
 
 
+def largest_weight(const float[::1] parameters):
+    """The largest magnitude, or NaN if there is one."""
+    return chosen_kernels.largest_weight(&parameters[0], parameters.shape[0])
+
+
 def philox(counter, uint64_t key):
     """One Philox4x32-10 block, from the code that the kernels use."""
     cdef uint32_t[4] words = counter

@@ -1,4 +1,4 @@
-/* Limits the length of each unit's incoming weights after a step. */
+/* The size of the weights: limits the length of each unit's after a step, and finds the largest of all. */
 
 static void limit_panel(aux_block weights, int inputs, int width, float max_norm) {
   float factor[AUX_PANEL] = {0};
@@ -35,4 +35,14 @@ static void limit_norms(const aux_backward *pass, aux_span units, float max_norm
     if (panel.average)
       follow_weights(panel.average, panel.weights, aux_panel_offset(bias_row(pass), panel.width), pass->update->mix);
   }
+}
+
+/* The largest magnitude, or NaN if there is one: as integers, the bits of magnitudes are in just that order. */
+static float largest_weight(const float *weights, size_t count) {
+  int32_t largest = 0, bits;
+  for (size_t i = 0; i < count; i++) {
+    memcpy(&bits, weights + i, sizeof bits);
+    largest = aux_max(largest, bits & INT32_MAX);
+  }
+  return ((vec)(largest + (ivec){0}))[0];
 }

@@ -3,9 +3,9 @@
 INLINE vec moved_toward(vec mean, vec x, float share) { return vfma(vsplat(share), x - mean, mean); }
 
 /* With no decay, the difference could lose a small x beside a large past, so the past is left out. */
-INLINE vec mean_square(vec before, vec x, float decay) {
+INLINE vec mean_square(const bool ZERO, vec before, vec x, float decay) {
   before = vkeep(vsplat(decay) > 0, before);
-  return vfma(vsplat(1 - decay), vfma(x, x, -before), before);
+  return vfma(vsplat(1 - decay), ZERO ? -before : vfma(x, x, -before), before);
 }
 
 INLINE void follow_weights(float *average, const float *weights, size_t count, float mix) {
@@ -13,9 +13,9 @@ INLINE void follow_weights(float *average, const float *weights, size_t count, f
     vstore(average + j, moved_toward(vload(average + j), vload(weights + j), mix));
 }
 
-/* One vector of weights. Its second slot of state lies `width` floats after the first. */
-INLINE void update_vector(const aux_optimizer kind, const aux_update *update, vec g, float *weights, float *state,
-                          ptrdiff_t width, float keep) {
+/* One vector of weights. Its second slot of state lies `width` floats after the first. IDLE says that g is zero. */
+INLINE void update_vector(const aux_optimizer kind, const bool IDLE, const aux_update *update, vec g, float *weights,
+                          float *state, ptrdiff_t width, float keep) {
   const float rate = kind == AUX_ADAM ? 2 * update->rate : update->rate; /* Adam's denominator comes doubled */
   const float beta1 = update->beta1, beta2 = update->beta2, epsilon = update->epsilon;
   vec step;
@@ -28,14 +28,14 @@ INLINE void update_vector(const aux_optimizer kind, const aux_update *update, ve
     step = update->nesterov ? vfma(vsplat(beta1), velocity, g) : velocity;
   } else if (kind == AUX_ADAM) {
     vec mean = moved_toward(vload(state), g, 1 - beta1);
-    vec square = mean_square(vload(state + width), g, beta2);
+    vec square = mean_square(IDLE, vload(state + width), g, beta2);
     vstore(state, mean), vstore(state + width, square);
     step = mean / vtwice_sqrt_plus(square, vsplat(2 * epsilon));
   } else {
-    vec square = mean_square(vload(state), g, beta1);
+    vec square = mean_square(IDLE, vload(state), g, beta1);
     vec moved = vload(state + width), above = moved + epsilon;
-    step = g * above * vreciprocal_sqrt(above * (square + epsilon)); /* g sqrt(above / below), with no division */
-    vstore(state, square), vstore(state + width, mean_square(moved, step, beta1));
+    step = IDLE ? g : g * above * vreciprocal_sqrt(above * (square + epsilon)); /* g sqrt(above / below) */
+    vstore(state, square), vstore(state + width, mean_square(IDLE, moved, step, beta1));
   }
   vstore(weights, vfma(vsplat(-rate), step, keep * vload(weights)));
 }
@@ -45,7 +45,8 @@ INLINE void update_row_with(const aux_optimizer kind, const aux_update *shared, 
                             float *state, int width, float keep) {
   const aux_update update = *shared; /* or each store would make the compiler read the constants again */
   for (int j = 0; j < width; j += LANES)
-    update_vector(kind, &update, gradient ? vload(gradient + j) : vsplat(0), weights + j, state + j, width, keep);
+    if (gradient) update_vector(kind, false, &update, vload(gradient + j), weights + j, state + j, width, keep);
+    else update_vector(kind, true, &update, vsplat(0), weights + j, state + j, width, keep);
 }
 
 /* One panel of the layer that a backward pass is updating. */
@@ -96,7 +97,7 @@ INLINE void update_row(const aux_update *update, const panel_view *panel, int in
 }
 
 static void update_rows(const aux_update *update, const panel_view *shared, aux_span inputs, aux_block gradient) {
-  const aux_update constants = *update;
+  const aux_update constants = *update; /* so that they are broadcast once for all rows */
   const panel_view panel = *shared;
   for (int input = inputs.begin; input < inputs.end; input++)
     update_row(&constants, &panel, input, aux_row(gradient, input - inputs.begin), constants.keep);

@@ -84,8 +84,8 @@ INLINE void visit_strip(const bool LISTED, const aux_optimizer KIND, const int V
     if (dots) dots = meet_rows(LISTED, VECTORS, true, &plan, i, column, weights + i * width, gradient, dots);
     else meet_rows(LISTED, VECTORS, false, &plan, i, column, NULL, gradient, NULL);
     UNROLL for (int v = 0; v < VECTORS; v++)
-      update_vector(KIND, &update, gradient[v], weights + i * width + v * LANES, state + i * state_width + v * LANES,
-                    width, update.keep);
+      update_vector(KIND, false, &update, gradient[v], weights + i * width + v * LANES,
+                    state + i * state_width + v * LANES, width, update.keep);
     if (average) follow_weights(average + i * width, weights + i * width, VECTORS * LANES, update.mix);
   }
 }

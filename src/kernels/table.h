@@ -45,6 +45,7 @@ const aux_kernels TABLE = {
     .catch_up = catch_up,
     .apply_gradients = apply_gradients,
     .limit_norms = limit_norms,
+    .largest_weight = largest_weight,
     .philox = philox,
 #endif
 };

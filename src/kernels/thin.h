@@ -57,6 +57,9 @@ static void partial_scores(const aux_forward *pass, aux_span rows, aux_span inpu
   const aux_layer *layer = pass->layer;
   aux_block input = {aux_row(pass->input.dense, rows.begin) + inputs.begin, pass->input.dense.stride};
   aux_block weights = {(float *)layer->weights + inputs.begin, aux_padded(layer->inputs)};
+  /* Other cores have read these lines, and those of the rows that come next. */
+  for (int k = 0; k < layer->units; k++)
+    prefetch_to_write(aux_row(by_unit, k) + rows.begin, 2 * (rows.end - rows.begin));
   thin_product(input, rows.end - rows.begin, inputs.end - inputs.begin, weights, layer->units,
                biases_after(layer, inputs, 0), by_unit.data + rows.begin, 1, by_unit.stride);
 }
