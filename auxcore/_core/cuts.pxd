@@ -18,7 +18,7 @@ cdef struct BackwardCuts:
 
 
 cdef inline bint is_small(const aux_layer *layer, int rows) noexcept nogil:
-    return <double>layer.inputs * layer.units <= min(<double>SMALL_LAYER, 256.0 * (rows + 16))
+    return <double>layer.inputs * layer.units <= min(<double>SMALL_LAYER, 128.0 * (rows + 16))
 
 
 cdef inline int forward_ways(const aux_layer *layer, int rows, int threads) noexcept nogil:

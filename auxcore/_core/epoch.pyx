@@ -22,7 +22,7 @@ from auxcore._core.workspace cimport Workspace
 cdef extern from * nogil:
     void __builtin_prefetch(const void *address)
 
-cdef double WORTH_A_THREAD = 4e5  # multiplications in a forward pass
+cdef double WORTH_A_THREAD = 2e5  # multiplications in a forward pass
 cdef double WORTH_A_THREAD_BY_PANELS = 5e4
 cdef int STEPS_BETWEEN_MEETINGS = 16  # by panels, threads meet at the end of a step only to agree on stopping
 cdef double MOST_POSTPONED = 1e9  # updates of one weight; Ctrl-C waits while a run replays them
