@@ -3,7 +3,7 @@
 import copy
 import itertools
 import pickle
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -154,6 +154,14 @@ def test_divergence_is_reported_and_undone(optimizer, hidden, output):
         assert trainer.evaluate(X, y) < loss
 
 
+@pytest.mark.parametrize("extreme", [3.5, -3.5, -np.inf, np.nan, -np.nan])
+@pytest.mark.parametrize("place", [0, 16, 36])
+def test_the_largest_weight_is_found_whatever_its_sign_or_place(instruction_set, extreme, place):
+    weights = np.linspace(-1, 2, 37, dtype=np.float32)
+    weights[place] = extreme
+    assert_array_equal(runtime.largest_weight(weights), abs(extreme))
+
+
 def test_late_divergence_keeps_the_best_epoch():
     trainer, seen = Trainer(classifier()), []
     with pytest.raises(DivergenceError, match="epoch 3"):
@@ -209,6 +217,26 @@ def test_postponed_updates_and_the_choice_of_threads_change_no_bit(optimizer, fo
             trainer.fit(rare, Y[:40], epochs=2, schedule="cosine")
         results.append(weights_of(network).tobytes())
     assert len(set(results)) == 1
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_the_team_may_change_size_between_epochs(form):
+    """Small teams have a copy of the activations for each thread, and large ones share the first."""
+
+    def trained(team_sizes):
+        layers = [Layer(300, "tanh", Dropout(0.5)), Layer(700), Layer(20, "silu"), Layer(3, "softmax")]
+        network = Network(X.shape[1], layers, seed=0)
+        with ExitStack() as teams:
+
+            def next_team(_=None):
+                teams.enter_context(runtime.override(threads=next(sizes, 1)))
+
+            sizes = iter(team_sizes)
+            next_team()
+            Trainer(network, batch_size=11).fit(form(X[:47]), Y[:47], epochs=6, callbacks=[next_team])
+        return weights_of(network)
+
+    assert_array_equal(trained([2, 1, 3, 7, 4, 2]), trained([]))
 
 
 def test_a_stored_network_goes_on_with_its_stream_of_samples():

@@ -3,7 +3,8 @@
 Each value has one writer and each sum a fixed order, so any number of threads gives the same bits. Small layers are
 split by rows, which carries a thread from the input to the loss without waiting. Large ones are split by panels of
 weights, so that each weight is read once. The backward pass is split by the rows of the weights. With a short batch,
-some layers are cut into groups instead: see plan_groups.
+some layers are cut into groups instead: see plan_groups. cuts.pxd has the ranges. Where threads have their own copies
+of the blocks, each pass first hands over what the next needs: see relay.h.
 """
 
 from libc.string cimport memset

@@ -126,7 +126,7 @@ class TargetScaler:
 
     def transform(self, y: ArrayLike) -> NDArray[np.float32]:
         """The network's targets, as (rows, outputs)."""
-        return self._transformed(self._own_columns(y))
+        return self._transformed(self._checked_columns(y))
 
     def as_read(self, y: Any, sample_weight: RowWeights | None = None) -> tuple[Any, ColumnTransform | None]:
         """Targets, and the ``target_transform`` under which `Examples` read them as `transform` would give them.
@@ -134,7 +134,7 @@ class TargetScaler:
         Floats are scaled as they are read, unless they fit in one block: steps are a little quicker on a copy.
         A row whose ``sample_weight`` is zero may overflow, so it must not be read.
         """
-        values = self._own_columns(y, sample_weight)
+        values = self._checked_columns(y, sample_weight)
         if values.shape[0] <= block_height(values.shape[1]) or not self._kernels_can_scale(values.dtype):
             return self._transformed(values), None
         if self._is_identity:
@@ -168,7 +168,7 @@ class TargetScaler:
     def _divisors(self) -> Floats:
         return np.where(self.scale > 0, self.scale, np.inf)
 
-    def _own_columns(self, y: Any, weight: RowWeights | None = None) -> Any:
+    def _checked_columns(self, y: Any, weight: RowWeights | None = None) -> Any:
         values = _as_columns(y)
         if values.shape[1] != len(self.shift):
             raise ValueError(f"y has {values.shape[1]} outputs, but the model was trained on {len(self.shift)}.")

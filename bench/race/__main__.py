@@ -12,6 +12,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
@@ -85,24 +86,30 @@ def _fastest_peer(timings: dict[str, Timing]) -> str | None:
     return min(timings.keys() - {"auxcore"}, key=lambda name: timings[name].seconds, default=None)
 
 
+@contextmanager
+def _noting_failure(contender: str, row: str, failures: dict[str, str]) -> Iterator[None]:
+    try:
+        yield
+    except JobError as error:
+        print(f"{contender} failed on {row}:\n{error}", file=sys.stderr)
+        failures[contender] = str(error).splitlines()[-1]
+
+
 def _race_all(problem: Problem, threads: int, contenders: list[str], runs: int) -> dict[str, Any]:
     work, row = problem.workload, TABLE.get(problem.workload.name)
     variants, timings, failures = {}, {}, {}
     for contender in contenders:
-        try:
+        with _noting_failure(contender, work.name, failures):
             best = race(contender, problem, threads)
-        except JobError as error:
-            print(f"{contender} failed on {work.name}:\n{error}", file=sys.stderr)
-            failures[contender] = str(error).splitlines()[-1]
-            continue
-        if best and not np.isfinite(best[1].quality):
-            failures[contender] = "the loss is not finite"
-        elif best:
-            variants[contender], timings[contender] = best
+            if best and not np.isfinite(best[1].quality):
+                failures[contender] = "the loss is not finite"
+            elif best:
+                variants[contender], timings[contender] = best
 
     for name in [name for name in ("auxcore", _fastest_peer(timings)) if name in timings] * (runs - 1):
-        timings[name].runs.append(time_variant(name, problem, variants[name]).seconds)
-        timings[name].seconds = float(np.median(timings[name].runs))
+        with _noting_failure(name, work.name, failures):
+            timings[name].runs.append(time_variant(name, problem, variants[name]).seconds)
+            timings[name].seconds = float(np.median(timings[name].runs))
 
     ours, peer = timings.get("auxcore"), _fastest_peer(timings)
     if ours and problem.weights:
