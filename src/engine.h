@@ -195,6 +195,9 @@ static inline bool aux_streams_weights(int inputs, int units) {
 }
 static inline int aux_state_slots(aux_optimizer kind) { return kind >= AUX_ADAM ? 2 : 1; }
 static inline float *aux_row(aux_block block, int row) { return block.data + row * block.stride; }
+static inline aux_block aux_rows_from(aux_block block, int row) {
+  return block.data ? (aux_block){aux_row(block, row), block.stride} : block;
+}
 static inline int64_t aux_selected(aux_selection selection, int row) {
   return selection.index ? selection.index[selection.first + row] : selection.first + row;
 }

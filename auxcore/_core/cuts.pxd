@@ -18,6 +18,7 @@ cdef struct BackwardCuts:
 
 
 cdef inline bint is_small(const aux_layer *layer, int rows) noexcept nogil:
+    """It also decides which layers go in groups, and so how sums are rounded."""
     return <double>layer.inputs * layer.units <= min(<double>SMALL_LAYER, 128.0 * (rows + 16))
 
 

@@ -144,7 +144,7 @@ cdef class EpochRunner:
         cdef int64_t batch = self.next_batch, between_looks = 1 + <int64_t>(WORTH_A_LOOK_AT_THE_CLOCK / self.work)
         cdef Step step = self.template
         cdef bint by_panels = self.job.split == BY_PANELS
-        scratch += me.index * self.job.scratch_size
+        scratch += me.index * self.workspace.scratch_size
         if by_panels:
             move_own_weights(self.job, &me, self.workspace.slots, False)
         while batch < self.stop_before:

@@ -12,7 +12,7 @@
 
 enum {
   MOST_RELAYED_THREADS = 4,
-  MOST_BLOCKS_A_MEETING = 3,
+  MOST_BLOCKS_A_MEETING = 3, /* deltas, inputs and slopes */
   GAP_BETWEEN_PIECES = 1024 /* floats, for prefetchers to run into */
 };
 
@@ -65,8 +65,8 @@ static inline relay_piece next_piece(relay *self, aux_block block, const block_c
   return piece;
 }
 
-/* The threads made `block` in the parts `made`, and hold the parts `held`. After the next `meet` they hold `wanted`. */
-static inline void hand_over(relay *self, aux_block block, block_cut made, block_cut wanted, block_cut held) {
+/* Like hand_over, but leaves out a piece of which the receiver holds all already. */
+static inline void hand_over_rest(relay *self, aux_block block, block_cut made, block_cut wanted, block_cut held) {
   if (!self->boxes || !block.data) return;
   for (int me = self->team->index, other = 0; other < self->team->size; other++) {
     if (other == me) continue;
@@ -75,6 +75,11 @@ static inline void hand_over(relay *self, aux_block block, block_cut made, block
       memcpy(sent.boxed + row * sent.columns, sent.start + row * sent.stride, (size_t)sent.columns * sizeof(float));
     self->pieces[self->awaited++] = next_piece(self, block, &made, &wanted, &held, other, me);
   }
+}
+
+/* The threads made `block` in the parts `made`. After the next `meet` they hold the parts `wanted`. */
+static inline void hand_over(relay *self, aux_block block, block_cut made, block_cut wanted) {
+  hand_over_rest(self, block, made, wanted, made);
 }
 
 /* Waits for the team, and takes what was handed over. */

@@ -14,5 +14,6 @@ cdef extern from "relay.h" nogil:
     aux_span span_of(axis_cut cut, int thread)
     aux_span overlap(aux_span a, aux_span b)
     void open_relay(relay *self, const aux_team *team, float *boxes, ptrdiff_t box_size)
-    void hand_over(relay *self, aux_block block, block_cut made, block_cut wanted, block_cut held)
+    void hand_over(relay *self, aux_block block, block_cut made, block_cut wanted)
+    void hand_over_rest(relay *self, aux_block block, block_cut made, block_cut wanted, block_cut held)
     void meet(relay *self)

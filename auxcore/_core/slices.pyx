@@ -63,8 +63,11 @@ cdef void train_step_by_slices(const Job *job, const Step *step, const aux_team 
     cdef aux_backward layer
     cdef aux_block gradients = job.sums
     cdef int part, l, ways, height
+    cdef Job own
     for part in range(own_parts.begin, own_parts.end):
-        store_gradient(job_of_part(job, part, number), step[0], part, parts, &crew, scratch)
+        own = job_of_part(job, part, number)
+        own.tallies += (me.index - crew.index) * job.tally_stride
+        store_gradient(own, step[0], part, parts, &crew, scratch)
     team_wait(me)
     for l in range(job.model.n_layers):
         layer = layer_to_update(job, step, l)

@@ -33,7 +33,9 @@ cdef struct Job:
     # A whole team of up to `copies` threads has a set of stages and of shares for each, and boxes: see relay.h.
     int copies
     float *boxes
-    ptrdiff_t shares_size, box_size, scratch_size
+    ptrdiff_t shares_size, box_size
+    int32_t *tallies  # a run for each thread, with its count of non-zeros in each layer's input
+    ptrdiff_t tally_stride
     bint marginalize
     float max_norm
     # These have a run for each part.

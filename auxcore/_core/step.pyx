@@ -10,7 +10,7 @@ of the blocks, each pass first hands over what the next needs: see relay.h.
 from libc.string cimport memset
 
 from auxcore._core.cuts cimport *
-from auxcore._core.relay cimport block_cut, hand_over, meet, open_relay, overlap, relay, span_of
+from auxcore._core.relay cimport block_cut, hand_over, hand_over_rest, meet, open_relay, overlap, relay, span_of
 from auxcore._core.team cimport panel_ways, team_wait
 from auxcore._core.weight_lines cimport evict_weights, take_weights
 
@@ -140,22 +140,17 @@ cdef inline void run_rows(const Job *job, const aux_forward *layer, aux_span row
         job.kernels.forward(layer, some, units, scratch)
 
 
-cdef inline int32_t *tallies_of(const Job *job, const aux_team *me, float *scratch, int member) noexcept nogil:
-    """They end each thread's scratch."""
-    return <int32_t *>(scratch + (member - me.index + 1) * job.scratch_size) - job.model.n_layers
-
-
 cdef inline bint has_choice_of_tiles(const Job *job, int l) noexcept nogil:
-    return l < job.model.n_layers and job.stages[l].input.dense.data and not job.stages[l].layer.by_unit
+    return job.stages[l].input.dense.data and not job.stages[l].layer.by_unit
 
 
-cdef inline void tally_input(const Job *job, int l, block_cut made, const aux_team *me, float *scratch) noexcept nogil:
+cdef inline void tally_input(const Job *job, int l, block_cut made, const aux_team *me) noexcept nogil:
     """Counts this thread's share of the non-zeros by which all threads choose the same tile for going back."""
     cdef aux_span rows = span_of(made.rows, me.index)
     if has_choice_of_tiles(job, l):
         rows.end = min(rows.end, AUX_PROBED_ROWS)
-        tallies_of(job, me, scratch, me.index)[l] = job.kernels.count_nonzeros(job.stages[l].input.dense, rows,
-                                                                               span_of(made.columns, me.index))
+        job.tallies[me.index * job.tally_stride + l] = job.kernels.count_nonzeros(job.stages[l].input.dense, rows,
+                                                                                  span_of(made.columns, me.index))
 
 
 cdef inline bint weights_may_cross(const Job *job, int l, const aux_team *me) noexcept nogil:
@@ -194,14 +189,14 @@ cdef void forward_by_inputs(const Job *job, const Step *step, int l, ForwardCuts
         share.output.data = aux_row(shares, group * step.rows)
         run_rows(job, &share, span_of(cuts.input.rows, me.index), aux_span(0, layer.layer.units), scratch)
     hand_over(link, aux_block(job.shares, step.rows * stride), made,
-              block_cut(uncut(groups), side_by_side(step.rows * stride, stride, me.size)), made)
+              block_cut(uncut(groups), side_by_side(step.rows * stride, stride, me.size)))
     meet(link)
     job.kernels.add_scores(&layer, span_of(cuts.output.rows, me.index), shares, groups, step.rows)
 
 
 cdef void forward_pass(const Job *job, const Step *step, relay *link, float *scratch) noexcept nogil:
     cdef const aux_team *me = link.team
-    cdef block_cut made = by_rows(step.rows, job.model.layers[0].inputs, me.size), held = made
+    cdef block_cut made = by_rows(step.rows, job.model.layers[0].inputs, me.size), held = made, for_loss
     cdef aux_span own_rows = span_of(made.rows, me.index)
     cdef aux_forward layer
     cdef ForwardCuts cuts
@@ -211,15 +206,15 @@ cdef void forward_pass(const Job *job, const Step *step, relay *link, float *scr
     read_batch(job, step, own_rows)
     if job.stages[0].missed:
         held = cuts_back(job, step, 0, me).input
-        hand_over(link, job.stages[0].input.dense, made, held, made)
+        hand_over(link, job.stages[0].input.dense, made, held)
         meet(link)
         catch_up(job, step, me, False)
 
     for l in range(job.model.n_layers):
-        tally_input(job, l, made, me, scratch)
+        tally_input(job, l, made, me)
         cuts = cuts_forward(job, step, l, me)
         if must_meet or cuts.ways > 1 or job.stages[l].input_groups:
-            hand_over(link, job.stages[l].input.dense, made, cuts.input, held)
+            hand_over_rest(link, job.stages[l].input.dense, made, cuts.input, held)
             meet(link)
         layer = layer_to_run(job, step, l)
         if job.stages[l].input_groups:
@@ -231,10 +226,10 @@ cdef void forward_pass(const Job *job, const Step *step, relay *link, float *scr
         held = made = cuts.output
         must_meet = made.columns.parts > 1
     if must_meet:
-        held = by_rows(step.rows, made.columns.count, me.size)
-        hand_over(link, layer.output, made, held, made)
+        for_loss = by_rows(step.rows, made.columns.count, me.size)
+        hand_over(link, layer.output, made, for_loss)
         if job.loss.has_slope:
-            hand_over(link, layer.slope, made, held, made)
+            hand_over(link, layer.slope, made, for_loss)
         meet(link)
     apply_loss(job, step, own_rows, scratch)
 
@@ -245,9 +240,9 @@ cdef void hand_over_input(const Job *job, const Step *step, int l, block_cut wan
     if l:
         made = cuts_forward(job, step, l - 1, link.team).output
         if not job.stages[l - 1].relu_gain:
-            hand_over(link, job.stages[l - 1].delta, made, wanted, made)
+            hand_over(link, job.stages[l - 1].delta, made, wanted)
     if not job.stages[l].missed:  # or catching up has brought it
-        hand_over(link, job.stages[l].input.dense, made, wanted, cuts_forward(job, step, l, link.team).input)
+        hand_over_rest(link, job.stages[l].input.dense, made, wanted, cuts_forward(job, step, l, link.team).input)
 
 
 cdef void backward_pass(const Job *job, const Step *step, relay *link, float *scratch) noexcept nogil:
@@ -260,13 +255,13 @@ cdef void backward_pass(const Job *job, const Step *step, relay *link, float *sc
     for l in range(last, -1, -1):
         layer, cuts = layer_to_run_back(job, step, l), cuts_back(job, step, l, me)
         if link.boxes:
-            hand_over(link, layer.delta, made, cuts.delta, made)
+            hand_over(link, layer.delta, made, cuts.delta)
             hand_over_input(job, step, l, cuts.input, link)
         meet(link)
         if has_choice_of_tiles(job, l):
             nonzeros = 0
             for member in range(me.size):
-                nonzeros += tallies_of(job, me, scratch, member)[l]
+                nonzeros += job.tallies[member * job.tally_stride + l]
             layer.density = aux_density(nonzeros, step.rows, layer.inputs)
         inputs, units = span_of(cuts.input.columns, me.index), span_of(cuts.delta.columns, me.index)
         if weights_may_cross(job, l, me) and not has_one_reader(cuts_forward(job, step, l, me), step, me):
@@ -274,7 +269,7 @@ cdef void backward_pass(const Job *job, const Step *step, relay *link, float *sc
         job.kernels.backward(&layer, inputs, units, scratch)
         if layer.groups:
             made = block_cut(side_by_side(layer.groups * step.rows, step.rows, cuts.ways), cuts.input.columns)
-            hand_over(link, layer.shares, made, block_cut(uncut(made.rows.count), cuts.passed_back.columns), made)
+            hand_over(link, layer.shares, made, block_cut(uncut(made.rows.count), cuts.passed_back.columns))
             meet(link)
             job.kernels.finish_deltas(&layer, span_of(cuts.passed_back.columns, me.index))
         made = cuts.passed_back

@@ -4,16 +4,17 @@ from auxcore._core.step cimport Job, Stage
 
 cdef class Workspace:
     cdef Job job
-    cdef size_t weights
+    cdef size_t scratch_size, weights
     cdef ptrdiff_t variance_size
-    cdef int threads, slots
-    cdef object scratch
+    cdef int threads, stage_sets, slots
+    cdef object scratch, tallies, shares_and_boxes
     cdef list held
 
     cdef void *own(self, size_t count, object dtype=*) except NULL
     cdef int allocate(self, int batch_size, size_t weights, aux_optimizer optimizer, float *state,
                       float *average) except -1
     cdef int make_room_for(self, int threads) except -1
+    cdef int lay_out_stages(self, Stage *stages) except -1
     cdef int lay_out_weights(self, Stage *stages) except -1
     cdef int lay_out_activations(self, Stage *stages) except -1
     cdef size_t activation_floats(self) noexcept

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from libc.math cimport sqrt
 from libc.stdint cimport int32_t
 
 from auxcore._core.engine cimport *
@@ -16,7 +17,8 @@ MAX_BATCH_CELLS = 2**30
 # Hardware prefetchers run past the end of a buffer, and would take the next core's cache lines from it. These gaps, in
 # elements, follow what is read in a run and what is read by strides.
 cdef size_t SHORT_GAP = 1 << 10, LONG_GAP = 1 << 16
-cdef size_t MOST_COPIED_FLOATS = 1 << 21  # all threads' own activations; with more, handing over misses the cache
+# Activations times the square of a team's size, which bounds its copies and boxes. Larger ones would miss the cache.
+cdef double MOST_RELAYED_FLOATS = 1 << 22
 
 
 cdef class Workspace:
@@ -63,8 +65,9 @@ cdef class Workspace:
         cdef int inputs = model.layers[0].inputs, units = model.layers[0].units
         if job.split == WHOLE:
             job.shares_size = plan_groups(job, batch_size) + 4 * SHORT_GAP
-            job.copies = min(<size_t>MOST_RELAYED_THREADS, MOST_COPIED_FLOATS // self.activation_floats())
-            # Activations go to the next layer and again for going back; so do slopes, once they are deltas.
+            job.copies = <int>min(<double>MOST_RELAYED_THREADS, sqrt(MOST_RELAYED_FLOATS / self.activation_floats()))
+            # step.pyx hands over an output for the next layer, for going back and as deltas, and a slope or shares
+            # once. With the input's and the loss's, that is at most six pieces a layer.
             job.box_size = 3 * self.activation_floats() + layers * (job.shares_size + 6 * GAP_BETWEEN_PIECES)
         if job.split != WHOLE:
             job.sums.stride = weights if job.split == BY_SLICES else model.layers[1].units * aux_padded(batch_size)
@@ -84,27 +87,38 @@ cdef class Workspace:
         job.row_weight = <float *>self.own(job.parts * job.row_stride)
         if not aux_input_stays_sparse(model, &job.input, True):
             widest = max(widest, inputs)
-        job.scratch_size = max(aux_forward_scratch(min(job.slice_rows, FORWARD_ROWS), widest),
-                               aux_backward_scratch(job.slice_rows))
-        job.scratch_size += SHORT_GAP + aux_padded(layers)  # the tallies of step.pyx
+        self.scratch_size = max(aux_forward_scratch(min(job.slice_rows, FORWARD_ROWS), widest),
+                                aux_backward_scratch(job.slice_rows))
+        job.tally_stride = aux_padded(layers) + SHORT_GAP
         return 0
 
     cdef int make_room_for(self, int threads) except -1:
-        """Each thread has its own scratch. Each crew has its own activations, and so has each of a small team."""
-        cdef int l, crew, layers = self.job.model.n_layers
-        for crew in range(self.threads, min(threads, max(self.job.parts, self.job.copies))):
-            for l in range(layers):
-                self.job.stages[crew * layers + l] = self.job.stages[l]
-            self.lay_out_activations(self.job.stages + crew * layers)
-            if crew and self.job.split == WHOLE and not self.job.stages[0].input.dense.data:  # lists are shared
-                self.job.stages[crew * layers].input = self.job.stages[0].input
-            if crew and self.job.split == BY_PANELS and not self.job.max_norm:  # which reads all units' weights
-                self.lay_out_weights(self.job.stages + crew * layers)
+        """Each thread has its own scratch. Each crew has its own stages, and so has each thread of a small team."""
+        cdef Job *job = &self.job
+        cdef int sets = threads if threads <= job.copies else min(threads, job.parts)
         if threads > self.threads:
-            self.scratch, self.threads = aligned_zeros(threads * self.job.scratch_size), threads
-            copies = max(1, min(threads, self.job.copies))
-            self.job.shares = <float *>self.own(copies * self.job.shares_size)
-            self.job.boxes = <float *>self.own(copies * (copies - 1) * self.job.box_size)
+            self.scratch = aligned_zeros(threads * self.scratch_size)
+            self.tallies = aligned_zeros(threads * job.tally_stride, np.int32)
+            job.tallies, self.threads = <int32_t *>address(self.tallies), threads
+        if sets > self.stage_sets:
+            self.shares_and_boxes = aligned_zeros(sets * (job.shares_size + (sets - 1) * job.box_size))
+            job.shares = <float *>address(self.shares_and_boxes)
+            job.boxes = job.shares + sets * job.shares_size
+        while self.stage_sets < sets:
+            self.lay_out_stages(job.stages + self.stage_sets * job.model.n_layers)
+            self.stage_sets += 1
+        return 0
+
+    cdef int lay_out_stages(self, Stage *stages) except -1:
+        cdef const Job *job = &self.job
+        cdef int l
+        for l in range(job.model.n_layers):
+            stages[l] = job.stages[l]
+        self.lay_out_activations(stages)
+        if job.split == WHOLE and not job.stages.input.dense.data:  # a team shares its lists of sparse input
+            stages.input = job.stages.input
+        if stages != job.stages and job.split == BY_PANELS and not job.max_norm:  # which reads all units' weights
+            self.lay_out_weights(stages)
         return 0
 
     cdef int lay_out_weights(self, Stage *stages) except -1:

@@ -25,7 +25,7 @@ static void visit_panel(const aux_backward *pass, panel_view panel, const sparse
   const aux_update *update = pass->update;
   const aux_lists by_unit = lists_of_band(sweep, band);
   visit_plan plan = {.count = sweep->n_visits, .visits = sweep->visits,
-                     .by_input = by_unit, .delta = rows_from(pass->delta, band * sweep->band_rows),
+                     .by_input = by_unit, .delta = aux_rows_from(pass->delta, band * sweep->band_rows),
                      .start = band ? sweep->gradients : NULL, .dots = sweep->dot_vectors,
                      .streams = aux_streams_weights(pass->inputs, pass->units)};
   plan.delta.data += panel.first;
@@ -53,7 +53,7 @@ static void scatter_dots(const aux_backward *pass, const sparse_sweep *sweep, au
     memset(aux_row(sums, row), 0, (size_t)aux_padded(count) * sizeof(float));
   for (int band = 0; band < sweep->bands; band++) {
     const aux_lists by_unit = lists_of_band(sweep, band);
-    const aux_block below = rows_from(to, band * sweep->band_rows);
+    const aux_block below = aux_rows_from(to, band * sweep->band_rows);
     for (int i = 0; i < count; i++)
       for (int e = by_unit.begin[i], end = by_unit.end[i]; e < end; e++) {
         float *at = aux_row(below, by_unit.index[e]) + i;
@@ -70,8 +70,8 @@ static int list_bands(const aux_backward *pass, const sparse_sweep *sweep, int32
     const aux_lists by_unit = lists_of_band(sweep, band);
     int rows = aux_min(sweep->band_rows, pass->rows - row);
     if (pass->input.dense.data)
-      list_dense_by_unit(rows_from(pass->input.dense, row), rows_from(stored_slope(pass), row), rows, sweep->inputs,
-                         &by_unit, at, scratch);
+      list_dense_by_unit(aux_rows_from(pass->input.dense, row), aux_rows_from(stored_slope(pass), row), rows,
+                         sweep->inputs, &by_unit, at, scratch);
     else list_sparse_by_unit(&pass->input.lists, rows, sweep->inputs, &by_unit, scratch);
     for (int i = 0; i < count; i++) entries[i] += by_unit.end[i] - by_unit.begin[i];
     at = by_unit.end[count - 1];

@@ -41,7 +41,7 @@ static void sparse_scores(const blocked_lists *in, aux_block panel, aux_block ne
   streams &= in->entries >= 2 * (size_t)inputs && block_floats <= AUX_CACHED_WEIGHTS;
   for (int block = 0; block < in->blocks; block++) {
     const int later = (block + 1) * in->block_inputs;
-    const aux_block next = later < inputs ? rows_from(panel, later) : next_panel;
+    const aux_block next = later < inputs ? aux_rows_from(panel, later) : next_panel;
     const int next_inputs = later < inputs ? aux_min(in->block_inputs, inputs - later) : in->block_inputs;
     lookahead ahead = look_ahead(next.data, (size_t)(next_inputs * next.stride), turns);
     const int32_t *cut = in->cuts + block * in->rows;

@@ -44,5 +44,7 @@ static float largest_weight(const float *weights, size_t count) {
     memcpy(&bits, weights + i, sizeof bits);
     largest = aux_max(largest, bits & INT32_MAX);
   }
-  return ((vec)(largest + (ivec){0}))[0];
+  float magnitude;
+  memcpy(&magnitude, &largest, sizeof magnitude);
+  return magnitude;
 }

@@ -10,10 +10,6 @@ INLINE float noise_level(noise_site site) {
   return site.draw->levels ? site.draw->levels[site.position * AUX_MAX_STACK + site.place] : 1;
 }
 
-INLINE aux_block rows_from(aux_block block, int row) {
-  return block.data ? (aux_block){aux_row(block, row), block.stride} : block;
-}
-
 INLINE void drop_cells(int w, const uvec words[][4], int rows, ivec threshold, vec gain, aux_block cells, int unit) {
   _Pragma("GCC unroll 4") for (int row = 0; row < rows; row++) {
     float *at = aux_row(cells, row) + unit;
@@ -50,7 +46,7 @@ static void sample_noise(noise_site site, aux_block values, aux_block slope, aux
         draw_words(site.draw, site.position, site.place, row, count, first + vlanes(), words);
         if (site.noise->kind == AUX_GAUSSIAN) make_gaussian(words, count, used);
         for (int w = 0; w < used; w++)
-          apply_words(site, w, words, count, rows_from(values, row), rows_from(slope, row),
+          apply_words(site, w, words, count, aux_rows_from(values, row), aux_rows_from(slope, row),
                       first + w * RANDOM_WORD_STEP);
       }
 }
@@ -82,7 +78,7 @@ static void drop_listed(noise_site site, const aux_lists *lists, int row) {
   }
   for (int e = begin; e < end; e += LANES) {
     ivec present = vlanes() < end - e, unit = vload_int(lists->index + e) & present;
-    uvec words[DRAWN_ROWS][4], bits = {0};
+    uvec words[CHAINED_ROWS][4], bits = {0};
     vec rate = {0}, gain = {0};
     draw_words(site.draw, site.position, site.place, row, 1, unit, words);
     UNROLL for (int w = 0; w < 4; w++) bits |= words[0][w] & (uvec)((unit >> 4 & 3) == w);

@@ -13,8 +13,8 @@ INLINE void follow_weights(float *average, const float *weights, size_t count, f
     vstore(average + j, moved_toward(vload(average + j), vload(weights + j), mix));
 }
 
-/* One vector of weights. Its second slot of state lies `width` floats after the first. IDLE says that g is zero. */
-INLINE void update_vector(const aux_optimizer kind, const bool IDLE, const aux_update *update, vec g, float *weights,
+/* One vector of weights. Its second slot of state lies `width` floats after the first. ZERO says that g is zero. */
+INLINE void update_vector(const aux_optimizer kind, const bool ZERO, const aux_update *update, vec g, float *weights,
                           float *state, ptrdiff_t width, float keep) {
   const float rate = kind == AUX_ADAM ? 2 * update->rate : update->rate; /* Adam's denominator comes doubled */
   const float beta1 = update->beta1, beta2 = update->beta2, epsilon = update->epsilon;
@@ -28,14 +28,14 @@ INLINE void update_vector(const aux_optimizer kind, const bool IDLE, const aux_u
     step = update->nesterov ? vfma(vsplat(beta1), velocity, g) : velocity;
   } else if (kind == AUX_ADAM) {
     vec mean = moved_toward(vload(state), g, 1 - beta1);
-    vec square = mean_square(IDLE, vload(state + width), g, beta2);
+    vec square = mean_square(ZERO, vload(state + width), g, beta2);
     vstore(state, mean), vstore(state + width, square);
     step = mean / vtwice_sqrt_plus(square, vsplat(2 * epsilon));
   } else {
-    vec square = mean_square(IDLE, vload(state), g, beta1);
+    vec square = mean_square(ZERO, vload(state), g, beta1);
     vec moved = vload(state + width), above = moved + epsilon;
-    step = IDLE ? g : g * above * vreciprocal_sqrt(above * (square + epsilon)); /* g sqrt(above / below) */
-    vstore(state, square), vstore(state + width, mean_square(IDLE, moved, step, beta1));
+    step = ZERO ? g : g * above * vreciprocal_sqrt(above * (square + epsilon)); /* g sqrt(above / below) */
+    vstore(state, square), vstore(state + width, mean_square(ZERO, moved, step, beta1));
   }
   vstore(weights, vfma(vsplat(-rate), step, keep * vload(weights)));
 }

@@ -2,7 +2,9 @@
  *
  * A counter's four words serve units 16 apart within a group of 64, whatever the vector width:
  * unit 64 g + 16 w + c takes word w of counter 16 g + c. */
-enum { RANDOM_GROUP = 64, RANDOM_WORD_STEP = 16, ROUNDS = 10, DRAWN_ROWS = 32 };
+enum { RANDOM_GROUP = 64, RANDOM_WORD_STEP = 16, ROUNDS = 10 };
+/* The rounds are one long chain, so several rows go side by side. */
+enum { CHAINED_ROWS = REGISTERS / 8, DRAWN_ROWS = 32 / CHAINED_ROWS * CHAINED_ROWS };
 
 INLINE void philox_rounds(const int BLOCKS, uvec words[][4], uint64_t key) {
   UNROLL for (uint32_t round = 0; round < ROUNDS; round++) {
@@ -24,10 +26,9 @@ static void philox(uint32_t counter[4], uint64_t key) {
   for (int w = 0; w < 4; w++) counter[w] = word[w][LANES - 1];
 }
 
-/* The last counter word: 12 high bits of the step, 16 of position, 3 of place in the stack, 1 of stream. */
 INLINE void draw_rows(const int ROWS, const bool SAMPLES, const aux_draw *draw, uint32_t tag, int row, ivec unit,
                       uvec out[][4]) {
-  uvec words[4][4];
+  uvec words[CHAINED_ROWS][4];
   UNROLL for (int r = 0; r < ROWS; r++) {
     uint32_t source_row = (uint32_t)(row + r);
     uint64_t step = draw->step;
@@ -44,17 +45,17 @@ INLINE void draw_rows(const int ROWS, const bool SAMPLES, const aux_draw *draw, 
   UNROLL for (int i = 0; i < 4 * ROWS; i++) out[i / 4][i % 4] = words[i / 4][i % 4];
 }
 
-/* The words of `count` rows from `row` on. The rounds are one long chain, so several rows go side by side. Rows of
+/* The words of `count` rows from `row` on; `words` has room for a multiple of CHAINED_ROWS. Rows of
  * one step differ in a single word, which lets the compiler share four of the first six products. */
 static __attribute__((noinline)) void draw_words(const aux_draw *shared, int position, int place, int row, int count,
                                                  ivec unit, uvec words[][4]) {
-  enum { ROWS = REGISTERS / 8 };
   const aux_draw draw = *shared;
+  /* The last counter word: 12 high bits of the step, 16 of position, 3 of place in the stack, 1 of stream. */
   const uint32_t tag = (uint32_t)position << 12 | (uint32_t)place << 28 | (uint32_t)draw.sampling << 31;
   int r = 0;
   if (draw.samples > 1)
-    for (; r < count; r += ROWS) draw_rows(ROWS, true, &draw, tag, row + r, unit, words + r);
-  for (; count - r > 2; r += ROWS) draw_rows(ROWS, false, &draw, tag, row + r, unit, words + r);
+    for (; r < count; r += CHAINED_ROWS) draw_rows(CHAINED_ROWS, true, &draw, tag, row + r, unit, words + r);
+  for (; count - r > 2; r += CHAINED_ROWS) draw_rows(CHAINED_ROWS, false, &draw, tag, row + r, unit, words + r);
   for (; r < count; r++) draw_rows(1, false, &draw, tag, row + r, unit, words + r);
 }
 
