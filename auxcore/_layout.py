@@ -13,6 +13,7 @@ from auxcore._core.matrix import aligned_zeros
 from auxcore._core.runtime import PAD, PANEL, THIN_UNITS, bias_row
 
 Weights = list[tuple[NDArray[np.float32], NDArray[np.float32]]]
+_PAGE_FLOATS, _THIRD_OF_A_PAGE = 1024, 352  # a whole number of pairs of cache lines
 
 
 def _padded(units: int) -> int:
@@ -35,8 +36,15 @@ class Layout:
         ]
         self.size = sum(height * _padded(units) for height, (_, units) in zip(self._heights, self.shapes, strict=True))
 
-    def zeros(self, slots: int = 1) -> NDArray[np.float32]:
-        return aligned_zeros(slots * self.size)
+    def zeros(self, slots: int = 1, third: int = 0) -> NDArray[np.float32]:
+        """Zeros that start in the given third of a page.
+
+        An update walks up to three arrays in step. At the same place in their pages, they can evict each other from
+        the first cache, which halves its speed.
+        """
+        room = aligned_zeros(slots * self.size + _PAGE_FLOATS)
+        start = (third * _THIRD_OF_A_PAGE - room.ctypes.data // room.itemsize) % _PAGE_FLOATS
+        return room[start : start + slots * self.size]
 
     def _blocks(self, flat: NDArray[np.float32], slot: int) -> Iterator[tuple[int, slice, NDArray[np.float32]]]:
         """Views of the panels as they are stored."""

@@ -94,11 +94,14 @@ class Trainer:
         self.marginalize = bool(marginalize)
         self.steps_taken = self.epochs_run = 0
         self._reset_state()
-        self._model = network._build_model(network._layout.zeros()) if self.average_weights else network._model
+        self._model = network._model
+        if self.average_weights:
+            self._model = network._build_model(network._layout.zeros(third=2))
         self._revision = -1
 
     def _reset_state(self) -> None:
-        self._state, self._state_kind = self.network._layout.zeros(self.optimizer.slots), type(self.optimizer)
+        self._state = self.network._layout.zeros(self.optimizer.slots, third=1)
+        self._state_kind = type(self.optimizer)
 
     def _follow_network(self) -> None:
         """With averaging, the weights that the steps move are ours; they start from whatever the network was given."""
