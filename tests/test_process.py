@@ -199,3 +199,19 @@ def test_pytorch_may_be_imported_before_or_after(imports):
         print(total == 300**3 and train() == first)
     """
     assert run_python(code) == "True"
+
+
+def test_openmp_may_start_a_smaller_team_than_was_asked_for():
+    code = """
+    from small_networks import labelled, weights_of
+    from auxcore import Layer, Network, Trainer
+    from auxcore._core import runtime
+    (X, y), results = labelled(50), set()
+    for threads in (1, 3, 8):
+        network = Network(X.shape[1], [Layer(300), Layer(300), Layer(3, "softmax")], seed=0)
+        with runtime.override(threads=threads):
+            Trainer(network, batch_size=9).fit(X, y)
+        results.add(weights_of(network).tobytes())
+    print(len(results))
+    """
+    assert run_python(code, OMP_THREAD_LIMIT="2") == "1"

@@ -6,7 +6,7 @@ cdef class Workspace:
     cdef Job job
     cdef size_t scratch_size, weights
     cdef ptrdiff_t variance_size
-    cdef int threads, stage_sets, slots
+    cdef int threads, stage_sets, most_copies, slots
     cdef object scratch, tallies, shares_and_boxes
     cdef list held
 

@@ -65,7 +65,7 @@ cdef class Workspace:
         cdef int inputs = model.layers[0].inputs, units = model.layers[0].units
         if job.split == WHOLE:
             job.shares_size = plan_groups(job, batch_size) + 4 * SHORT_GAP
-            job.copies = <int>min(<double>MOST_RELAYED_THREADS, sqrt(MOST_RELAYED_FLOATS / self.activation_floats()))
+            self.most_copies = min(<int>MOST_RELAYED_THREADS, <int>sqrt(MOST_RELAYED_FLOATS / self.activation_floats()))
             # step.pyx hands over an output for the next layer, for going back and as deltas, and a slope or shares
             # once. With the input's and the loss's, that is at most six pieces a layer.
             job.box_size = 3 * self.activation_floats() + layers * (job.shares_size + 6 * GAP_BETWEEN_PIECES)
@@ -95,7 +95,7 @@ cdef class Workspace:
     cdef int make_room_for(self, int threads) except -1:
         """Each thread has its own scratch. Each crew has its own stages, and so has each thread of a small team."""
         cdef Job *job = &self.job
-        cdef int sets = threads if threads <= job.copies else min(threads, job.parts)
+        cdef int sets = threads if threads <= self.most_copies else min(threads, job.parts)
         if threads > self.threads:
             self.scratch = aligned_zeros(threads * self.scratch_size)
             self.tallies = aligned_zeros(threads * job.tally_stride, np.int32)
@@ -104,6 +104,7 @@ cdef class Workspace:
             self.shares_and_boxes = aligned_zeros(sets * (job.shares_size + (sets - 1) * job.box_size))
             job.shares = <float *>address(self.shares_and_boxes)
             job.boxes = job.shares + sets * job.shares_size
+            job.copies = min(sets, self.most_copies)  # OpenMP may start a smaller team than was asked for
         while self.stage_sets < sets:
             self.lay_out_stages(job.stages + self.stage_sets * job.model.n_layers)
             self.stage_sets += 1
@@ -135,7 +136,7 @@ cdef class Workspace:
     cdef int lay_out_activations(self, Stage *stages) except -1:
         cdef const aux_model *model = self.job.model
         cdef int l, rows = self.job.slice_rows
-        cdef size_t gap = LONG_GAP if max(self.job.parts, self.job.copies) > 1 else 0
+        cdef size_t gap = LONG_GAP if max(self.job.parts, self.most_copies) > 1 else 0
         cdef float *memory = <float *>self.own(self.activation_floats() + gap)
         cdef aux_batch below = aux_input_batch(model, &self.job.input, True, rows, memory)
         memory += aux_input_size(model, &self.job.input, True, rows)
