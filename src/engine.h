@@ -186,6 +186,11 @@ static inline int aux_padded(int n) { return (n + AUX_PAD - 1) & -AUX_PAD; }
 static inline ptrdiff_t aux_stride(int n) { return aux_padded(n) | AUX_PAD; }
 static inline int aux_panel_width(int units, int first) { return aux_min(AUX_PANEL, aux_padded(units) - first); }
 static inline size_t aux_panel_offset(int inputs, int first) { return (size_t)(inputs + 1) * (size_t)first; }
+/* The panel at `first`, from row `row` on. */
+static inline aux_block aux_panel_rows(const aux_layer *layer, int first, int row) {
+  const ptrdiff_t width = aux_panel_width(layer->units, first);
+  return (aux_block){(float *)layer->weights + aux_panel_offset(layer->inputs, first) + row * width, width};
+}
 /* Weights stored by unit form one narrow panel too, with other rows. The update treats all rows alike. */
 static inline int aux_bias_row(int inputs, int units, bool by_unit) {
   return by_unit ? units * (aux_padded(inputs) / AUX_PAD) : inputs;

@@ -106,11 +106,6 @@ def test_a_forked_child_trains_to_the_same_bits():
     assert run_python(code) == "True"
 
 
-def test_a_team_smaller_than_asked_gives_the_same_bits():
-    code = "import hashlib; print(hashlib.sha256(train()).hexdigest())"
-    assert run_python(code, OMP_THREAD_LIMIT="1") == run_python(code)
-
-
 def test_many_threads_may_use_one_network():
     network, (X, _) = classifier(), labelled(2000)
 
@@ -201,7 +196,8 @@ def test_pytorch_may_be_imported_before_or_after(imports):
     assert run_python(code) == "True"
 
 
-def test_openmp_may_start_a_smaller_team_than_was_asked_for():
+@pytest.mark.parametrize("limit", ["1", "2"])
+def test_a_team_smaller_than_asked_gives_the_same_bits(limit):
     code = """
     from small_networks import labelled, weights_of
     from auxcore import Layer, Network, Trainer
@@ -214,4 +210,4 @@ def test_openmp_may_start_a_smaller_team_than_was_asked_for():
         results.add(weights_of(network).tobytes())
     print(len(results))
     """
-    assert run_python(code, OMP_THREAD_LIMIT="2") == "1"
+    assert run_python(code, OMP_THREAD_LIMIT=limit) == "1"

@@ -9,12 +9,14 @@ from libc.stdint cimport int64_t, uint64_t
 
 from auxcore._core cimport runtime
 from auxcore._core.engine cimport *
+from auxcore._core.job cimport BY_PANELS, BY_SLICES, WHOLE, Job, Step, Worker
 from auxcore._core.matrix cimport Matrix, address, aligned_zeros
 from auxcore._core.model cimport Model
 from auxcore._core.pace cimport Pace
-from auxcore._core.panels cimport move_own_weights, train_step_by_panels
+from auxcore._core.panels cimport move_own_weights, plan_step_by_panels, train_step_by_panels
+from auxcore._core.plan cimport plan_step
 from auxcore._core.slices cimport train_step_by_slices
-from auxcore._core.step cimport BY_PANELS, BY_SLICES, Job, Step, catch_up, limit_norms, train_step
+from auxcore._core.step cimport catch_up, limit_norms, train_step
 from auxcore._core.targets cimport Targets
 from auxcore._core.team cimport join_team, team_slot, team_wait, thread_seconds, wall_seconds
 from auxcore._core.workspace cimport Workspace
@@ -110,6 +112,7 @@ cdef class EpochRunner:
         cdef double worthwhile = max(self.job.parts, self.work / WORTH_A_THREAD)
         if self.job.split == BY_PANELS:
             worthwhile = min(self.job.parts, self.work / WORTH_A_THREAD_BY_PANELS)
+        self.template.rows = self.template.batch_rows = rows
         while self.next_batch < end:
             self.pace.allow(runtime.threads_for(worthwhile, n_threads), runtime.threads_are_forced())
             self.run_team(end, self.pace.threads, self.pace.seconds)
@@ -121,7 +124,6 @@ cdef class EpochRunner:
         self.workspace.make_room_for(threads)
         slot_memory = aligned_zeros(2 * threads * sizeof(team_slot), np.uint8)  # the team's, then the crews'
         cdef team_slot *slots = <team_slot *>address(slot_memory)
-        cdef float *scratch = <float *>address(self.workspace.scratch)
         cdef double[::1] worked = np.full(threads, np.inf)
         cdef double start = wall_seconds()
         cdef const aux_layer *first = self.job.model.layers
@@ -129,7 +131,7 @@ cdef class EpochRunner:
             end = min(end, self.next_batch + 1 + <int64_t>(MOST_POSTPONED / first.inputs / first.units))
         self.stop_before = end
         with nogil, parallel(num_threads=threads):
-            worked[threadid()] = self.work_as(join_team(slots, NULL), scratch, start + seconds)
+            worked[threadid()] = self.work_as(join_team(slots, NULL), start + seconds)
         runtime.report_stall(threads, wall_seconds() - start, min(worked))
         rows_done = min(self.n_rows, self.stop_before * self.batch_size) - self.next_batch * self.batch_size
         self.pace.record(wall_seconds() - start, <double>rows_done / self.batch_size)
@@ -137,44 +139,49 @@ cdef class EpochRunner:
         self.next_batch = self.stop_before
         return 0
 
-    cdef double work_as(self, aux_team me, float *scratch, double deadline) noexcept nogil:
+    cdef double work_as(self, aux_team team, double deadline) noexcept nogil:
         """Returns the CPU time that this thread got."""
         cdef double cpu_start = thread_seconds()
         cdef uint64_t mode = runtime.flush_denormals()
         cdef int64_t batch = self.next_batch, between_looks = 1 + <int64_t>(WORTH_A_LOOK_AT_THE_CLOCK / self.work)
-        cdef Step step = self.template
         cdef bint by_panels = self.job.split == BY_PANELS
-        scratch += me.index * self.workspace.scratch_size
+        cdef Worker me
+        cdef Step *step = &me.step
+        self.workspace.equip(&me, team)
+        me.step = self.template
         if by_panels:
-            move_own_weights(self.job, &me, self.workspace.slots, False)
+            move_own_weights(self.job, &team, self.workspace.slots, False)
+            plan_step_by_panels(&me)
+        elif self.job.split == WHOLE:
+            plan_step(&me)
         while batch < self.stop_before:
             step.selection = aux_selection(self.order, batch * self.batch_size)
-            step.rows = step.batch_rows = min(self.batch_size, self.n_rows - step.selection.first)
             step.draw.step = self.steps_taken + (batch - self.next_batch)
             step.draw.levels, step.update = self.levels + batch * self.levels_stride, self.updates + batch
-            if me.size > 1:
+            if team.size > 1:
                 self.prefetch_step(batch + 1)
             if self.job.split == BY_SLICES:
-                train_step_by_slices(self.job, &step, &me, scratch)
+                train_step_by_slices(&me)
             elif by_panels:
-                train_step_by_panels(self.job, &step, &me, scratch)
+                train_step_by_panels(&me)
             else:
-                train_step(self.job, &step, &me, scratch)
+                train_step(&me)
             if self.job.max_norm:
-                limit_norms(self.job, &step, &me)
+                limit_norms(self.job, step, &team)
             elif by_panels and (batch + 1) % STEPS_BETWEEN_MEETINGS:
                 batch += 1
                 continue
             batch += 1
             # Between a barrier inside the step and the one below, no other thread reads stop_before.
-            if me.index == 0 and (me.size > 1 or by_panels or batch % between_looks == 0) and wall_seconds() > deadline:
-                self.stop_before = batch
-            team_wait(&me)
+            if team.index == 0 and (team.size > 1 or by_panels or batch % between_looks == 0):
+                if wall_seconds() > deadline:
+                    self.stop_before = batch
+            team_wait(&team)
         if by_panels:
-            move_own_weights(self.job, &me, self.workspace.slots, True)
+            move_own_weights(self.job, &team, self.workspace.slots, True)
         if self.job.stages[0].missed:
             step.update += 1
-            catch_up(self.job, &step, &me, True)
+            catch_up(&me, True)
         runtime.restore_denormals(mode)
         return thread_seconds() - cpu_start
 

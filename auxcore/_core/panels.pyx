@@ -8,8 +8,9 @@ number of threads gives the same bits.
 from libc.string cimport memcpy
 
 from auxcore._core.engine cimport *
-from auxcore._core.step cimport (BY_PANELS, FORWARD_ROWS, Stage, apply_loss, job_of_part, layer_to_run,
-                                 layer_to_run_back, read_batch)
+from auxcore._core.job cimport BY_PANELS, FORWARD_ROWS, Stage
+from auxcore._core.plan cimport plan_step, take_part
+from auxcore._core.step cimport apply_loss, read_batch
 from auxcore._core.team cimport team_wait
 
 cdef enum:
@@ -47,7 +48,7 @@ cdef void move_own_weights(const Job *job, const aux_team *me, int slots, bint b
     Side by side, the threads' small panels would be in reach of each other's hardware prefetchers."""
     if me.index >= job.parts:
         return
-    cdef Stage *own = job_of_part(job, me.index, me.index).stages
+    cdef Stage *own = job.stages + me.index * job.model.n_layers
     if own.layer.weights == job.stages.layer.weights:
         return
     cdef Stage *to = job.stages if back else own
@@ -62,62 +63,81 @@ cdef void move_own_weights(const Job *job, const aux_team *me, int slots, bint b
         copy_run(to + 1, source + 1, outputs * length, outputs * length + AUX_PAD, slots)
 
 
-cdef inline aux_block share_of_scores(const Job *job, const Step *step, int panel) noexcept nogil:
+cdef void plan_step_by_panels(Worker *me) noexcept nogil:
+    """A thread plans as if it were alone, and then keeps to its own hidden units."""
+    cdef aux_team team = me.team
+    if team.index >= me.job.parts:
+        return
+    take_part(&me.job, team.index, team.index)
+    me.team.index, me.team.size = 0, 1
+    plan_step(me)
+    me.team, me.plans[0].units = team, own_units(&me.job, &team)
+
+
+cdef inline aux_span own_panels(const Worker *me) noexcept nogil:
+    cdef aux_span units = me.plans[0].units
+    return aux_span(units.begin // AUX_PANEL, (units.end + AUX_PANEL - 1) // AUX_PANEL)
+
+
+cdef inline aux_span units_of(const Worker *me, int panel) noexcept nogil:
+    return aux_span(panel * AUX_PANEL, min((panel + 1) * AUX_PANEL, me.plans[0].units.end))
+
+
+cdef inline aux_block share_of_scores(const Worker *me, int panel) noexcept nogil:
     """Two sets take turns, so that no thread need wait for the others to have read the last step's."""
-    return aux_block(aux_row(job.sums, panel + step.draw.step % 2 * job.parts), aux_padded(job.slice_rows))
+    return aux_block(aux_row(me.job.sums, panel + me.step.draw.step % 2 * me.job.parts), aux_padded(me.job.slice_rows))
 
 
-cdef void run_forward(const Job *job, const Step *step, aux_span units, float *scratch) noexcept nogil:
-    cdef aux_forward hidden = layer_to_run(job, step, 0), output = layer_to_run(job, step, 1)
-    cdef aux_span rows, own
-    cdef aux_block share
+cdef void run_forward(const Worker *me) noexcept nogil:
+    cdef aux_span rows, panels = own_panels(me)
     cdef int panel
-    read_batch(job, step, aux_span(0, step.rows))
-    for panel in range(units.begin // AUX_PANEL, (units.end + AUX_PANEL - 1) // AUX_PANEL):
-        own, share = aux_share(hidden.layer.units, AUX_PANEL, panel, job.parts), share_of_scores(job, step, panel)
+    read_batch(me)
+    for panel in range(panels.begin, panels.end):
         rows.end = 0
-        while rows.end < step.rows:
-            rows = aux_span(rows.end, min(step.rows, rows.end + CACHED_ROWS))
-            job.kernels.forward(&hidden, rows, own, scratch)
-            job.kernels.partial_scores(&output, rows, own, share)
+        while rows.end < me.step.rows:
+            rows = aux_span(rows.end, min(me.step.rows, rows.end + CACHED_ROWS))
+            me.job.kernels.forward(&me.plans[0].forward, rows, units_of(me, panel), me.scratch)
+            me.job.kernels.partial_scores(&me.plans[1].forward, rows, units_of(me, panel), share_of_scores(me, panel))
 
 
-cdef void finish_output(const Job *job, const Step *step, float *scratch) noexcept nogil:
-    cdef aux_forward output = layer_to_run(job, step, 1)
+cdef void finish_output(const Worker *me) noexcept nogil:
+    cdef const aux_forward *output = &me.plans[1].forward
     cdef const float *share
+    cdef float *scores = me.scratch
     cdef int unit, panel, row
     for unit in range(output.layer.units):
-        for panel in range(job.parts):
-            share = aux_row(share_of_scores(job, step, panel), unit)
-            for row in range(step.rows):
-                scratch[row] = scratch[row] + share[row] if panel else share[row]
-        for row in range(step.rows):
-            aux_row(output.output, row)[unit] = scratch[row]
+        for panel in range(me.job.parts):
+            share = aux_row(share_of_scores(me, panel), unit)
+            for row in range(me.step.rows):
+                scores[row] = scores[row] + share[row] if panel else share[row]
+        for row in range(me.step.rows):
+            aux_row(output.output, row)[unit] = scores[row]
     if not output.raw:
-        job.kernels.activate(&output, aux_span(0, step.rows), aux_span(0, output.layer.units))
-    apply_loss(job, step, aux_span(0, step.rows), scratch)
+        me.job.kernels.activate(output, me.rows, me.plans[1].units)
+    apply_loss(me)
 
 
-cdef void run_backward(const Job *job, const Step *step, aux_span units, float *scratch) noexcept nogil:
-    cdef aux_backward hidden = layer_to_run_back(job, step, 0), output = layer_to_run_back(job, step, 1)
-    cdef int panel, nonzeros
-    for panel in range(units.begin // AUX_PANEL, (units.end + AUX_PANEL - 1) // AUX_PANEL):
-        output.variance_loss = job.variance_loss + panel * job.variance_stride  # whichever thread has the panel
-        job.kernels.backward(&output, aux_share(hidden.units, AUX_PANEL, panel, job.parts), aux_span(0, output.units),
-                             scratch)
+cdef void run_backward(Worker *me) noexcept nogil:
+    cdef const aux_kernels *kernels = me.job.kernels
+    cdef aux_backward *hidden = &me.plans[0].backward
+    cdef aux_backward *output = &me.plans[1].backward
+    cdef aux_span inputs = me.plans[0].updated_inputs, panels = own_panels(me)
+    cdef int panel
+    hidden.update = output.update = me.step.update
+    for panel in range(panels.begin, panels.end):
+        output.variance_loss = me.job.variance_loss + panel * me.job.variance_stride  # whichever thread has the panel
+        kernels.backward(output, units_of(me, panel), me.plans[1].units, me.scratch)
     if hidden.input.dense.data:
-        nonzeros = job.kernels.count_nonzeros(hidden.input.dense, aux_span(0, step.rows), aux_span(0, hidden.inputs))
-        hidden.density = aux_density(nonzeros, step.rows, hidden.inputs)
-    job.kernels.backward(&hidden, aux_span(0, hidden.inputs), units, scratch)
+        hidden.density = aux_density(kernels.count_nonzeros(hidden.input.dense, me.rows, inputs), hidden.rows,
+                                     hidden.inputs)
+    kernels.backward(hidden, inputs, me.plans[0].units, me.scratch)
 
 
-cdef void train_step_by_panels(const Job *job, const Step *step, const aux_team *me, float *scratch) noexcept nogil:
-    if me.index >= job.parts:
-        team_wait(me)
+cdef void train_step_by_panels(Worker *me) noexcept nogil:
+    if me.team.index >= me.job.parts:
+        team_wait(&me.team)
         return
-    cdef aux_span units = own_units(job, me)
-    cdef Job own = job_of_part(job, me.index, me.index)
-    run_forward(&own, step, units, scratch)
-    team_wait(me)
-    finish_output(&own, step, scratch)
-    run_backward(&own, step, units, scratch)
+    run_forward(me)
+    team_wait(&me.team)
+    finish_output(me)
+    run_backward(me)

@@ -13,7 +13,9 @@
 enum {
   MOST_RELAYED_THREADS = 4,
   MOST_BLOCKS_A_MEETING = 3, /* deltas, inputs and slopes */
-  GAP_BETWEEN_PIECES = 1024 /* floats, for prefetchers to run into */
+  /* Elements left free after what is read in a run. Hardware prefetchers go on past its end, and would take the next
+   * core's cache lines from it. */
+  SHORT_GAP = 1024
 };
 
 /* Thread t has part t / run % parts of `count` items, cut at multiples of `grain`. */
@@ -61,7 +63,8 @@ static inline relay_piece next_piece(relay *self, aux_block block, const block_c
   const relay_piece piece = {aux_row(block, rows.begin) + columns.begin,
                              self->boxes + box * self->box_size + self->used[sender][receiver], block.stride,
                              rows.end - rows.begin, aux_padded(columns.end) - columns.begin};
-  self->used[sender][receiver] += (ptrdiff_t)piece.rows * piece.columns + GAP_BETWEEN_PIECES;
+  self->used[sender][receiver] += (ptrdiff_t)piece.rows * piece.columns + SHORT_GAP;
+  if (self->used[sender][receiver] > self->box_size) __builtin_trap(); /* workspace.pyx has sized the boxes wrongly */
   return piece;
 }
 

@@ -3,7 +3,7 @@ from auxcore._core.engine cimport aux_block, aux_span, aux_team
 cdef extern from "relay.h" nogil:
     enum:
         MOST_RELAYED_THREADS
-        GAP_BETWEEN_PIECES
+        SHORT_GAP
     ctypedef struct axis_cut:
         int count, grain, run, parts
     ctypedef struct block_cut:

@@ -7,8 +7,12 @@ depend only on the shapes and on whether the input stays sparse, so any number o
 
 from libc.string cimport memset
 
+from auxcore._core.cuts cimport between_teams, side_by_side
 from auxcore._core.engine cimport *
-from auxcore._core.step cimport BY_SLICES, job_of_part, layer_to_update, train_step
+from auxcore._core.job cimport BY_SLICES
+from auxcore._core.plan cimport layer_to_update, plan_step, take_part
+from auxcore._core.relay cimport span_of
+from auxcore._core.step cimport train_step
 from auxcore._core.team cimport join_crew, panel_ways, team_wait
 from auxcore._core.weight_lines cimport evict_weights
 
@@ -37,45 +41,48 @@ cdef void plan_slices(Job *job, int batch_size, double weights) noexcept:
     job.slice_rows = min(SLICE_ROWS, aux_padded((batch_size + job.parts - 1) // job.parts))
 
 
-cdef void store_gradient(Job job, Step step, int part, int parts, const aux_team *crew, float *scratch) noexcept nogil:
+cdef void store_gradient(const Worker *whole, int part, int parts, aux_team crew, int crew_number) noexcept nogil:
+    cdef Worker me = whole[0]
     cdef aux_update store
     cdef aux_span rows
-    cdef int piece, slices = (step.batch_rows - 1) // (parts * job.slice_rows) + 1
-    cdef aux_selection batch = step.selection
+    cdef int piece, slices = (me.step.batch_rows - 1) // (parts * me.job.slice_rows) + 1
     memset(&store, 0, sizeof(store))
-    store.kind, step.update = AUX_STORE_GRADIENT, &store
-    job.sums.data = aux_row(job.sums, part)
-    job.variance_loss += part * job.variance_stride
+    store.kind, me.step.update, me.team = AUX_STORE_GRADIENT, &store, crew
+    take_part(&me.job, part, crew_number)
+    me.job.sums.data = aux_row(me.job.sums, part)
+    me.job.variance_loss += part * me.job.variance_stride
+    me.job.tallies += (whole.team.index - crew.index) * me.job.tally_stride
     for piece in range(slices):
-        rows = aux_share(step.batch_rows, ROW_GRAIN, part * slices + piece, parts * slices)
-        step.rows, step.draw.first_row = rows.end - rows.begin, rows.begin
-        step.selection.first = batch.first + rows.begin
+        rows = aux_share(me.step.batch_rows, ROW_GRAIN, part * slices + piece, parts * slices)
+        me.step.rows, me.step.draw.first_row = rows.end - rows.begin, rows.begin
+        me.step.selection.first = whole.step.selection.first + rows.begin
         store.adds = piece > 0
-        train_step(&job, &step, crew, scratch)
-        team_wait(crew)
+        plan_step(&me)
+        train_step(&me)
+        team_wait(&crew)
 
 
-cdef void train_step_by_slices(const Job *job, const Step *step, const aux_team *me, float *scratch) noexcept nogil:
+cdef void apply_gradients(const Worker *me, int l, int parts) noexcept nogil:
+    cdef const Job *job = &me.job
+    cdef aux_backward layer = layer_to_update(job, &me.step, l)
+    cdef aux_block gradients = aux_block(job.sums.data + (layer.weights - job.stages[0].layer.weights), job.sums.stride)
+    cdef int ways = panel_ways(layer.units, me.step.rows, me.team.size)
+    cdef int height = aux_bias_row(layer.inputs, layer.units, layer.by_unit) + 1
+    cdef aux_span rows = span_of(between_teams(height, 1, ways, me.team.size), me.team.index)
+    cdef aux_span units = span_of(side_by_side(layer.units, AUX_PANEL, ways), me.team.index)
+    if me.team.size > 1:
+        evict_weights(&job.stages[l].layer, rows, units)
+    job.kernels.apply_gradients(&layer, rows, units, gradients, parts)
+
+
+cdef void train_step_by_slices(const Worker *me) noexcept nogil:
     """Threads beyond the number of parts share a part, as a team shares a whole batch."""
-    cdef int parts = max(1, min(job.parts, step.rows // FEWEST_ROWS)), crews = min(job.parts, me.size), number
-    cdef aux_team crew = join_crew(me, crews, &number)
-    cdef aux_span own_parts = aux_share(parts, 1, number, crews), rows, units
-    cdef aux_backward layer
-    cdef aux_block gradients = job.sums
-    cdef int part, l, ways, height
-    cdef Job own
+    cdef int parts = max(1, min(me.job.parts, me.step.rows // FEWEST_ROWS)), crews = min(me.job.parts, me.team.size)
+    cdef int number, part, l
+    cdef aux_team crew = join_crew(&me.team, crews, &number)
+    cdef aux_span own_parts = aux_share(parts, 1, number, crews)
     for part in range(own_parts.begin, own_parts.end):
-        own = job_of_part(job, part, number)
-        own.tallies += (me.index - crew.index) * job.tally_stride
-        store_gradient(own, step[0], part, parts, &crew, scratch)
-    team_wait(me)
-    for l in range(job.model.n_layers):
-        layer = layer_to_update(job, step, l)
-        gradients.data = job.sums.data + (layer.weights - job.stages[0].layer.weights)
-        ways = panel_ways(layer.units, step.rows, me.size)
-        height = aux_bias_row(layer.inputs, layer.units, layer.by_unit) + 1
-        rows = aux_share(height, 1, me.index // ways, me.size // ways)
-        units = aux_share(layer.units, AUX_PANEL, me.index % ways, ways)
-        if me.size > 1:
-            evict_weights(&job.stages[l].layer, rows, units)
-        job.kernels.apply_gradients(&layer, rows, units, gradients, parts)
+        store_gradient(me, part, parts, crew, number)
+    team_wait(&me.team)
+    for l in range(me.job.model.n_layers):
+        apply_gradients(me, l, parts)

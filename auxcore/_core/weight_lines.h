@@ -27,9 +27,8 @@ static inline void for_weights(void (*action)(float *, int), const aux_layer *la
   enum { MOST_WEIGHTS = 1 << 20 }; /* the lines of a larger layer leave the caches by themselves */
   if ((int64_t)layer->inputs * layer->units > MOST_WEIGHTS) return;
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {
-    const int width = aux_panel_width(layer->units, first);
-    action((float *)layer->weights + aux_panel_offset(layer->inputs, first) + rows.begin * width,
-           (rows.end - rows.begin) * width);
+    const aux_block panel = aux_panel_rows(layer, first, rows.begin);
+    action(panel.data, (rows.end - rows.begin) * (int)panel.stride);
   }
 }
 

@@ -6,17 +6,16 @@ from libc.math cimport sqrt
 from libc.stdint cimport int32_t
 
 from auxcore._core.engine cimport *
+from auxcore._core.job cimport BY_PANELS, BY_SLICES, FORWARD_ROWS, WHOLE
 from auxcore._core.matrix cimport address, aligned_zeros
 from auxcore._core.panels cimport plan_panels
-from auxcore._core.relay cimport GAP_BETWEEN_PIECES, MOST_RELAYED_THREADS
+from auxcore._core.plan cimport plan_groups
+from auxcore._core.relay cimport MOST_RELAYED_THREADS, SHORT_GAP
 from auxcore._core.slices cimport plan_slices
-from auxcore._core.step cimport BY_PANELS, BY_SLICES, FORWARD_ROWS, WHOLE, plan_groups
 
 MAX_BATCH_CELLS = 2**30
 
-# Hardware prefetchers run past the end of a buffer, and would take the next core's cache lines from it. These gaps, in
-# elements, follow what is read in a run and what is read by strides.
-cdef size_t SHORT_GAP = 1 << 10, LONG_GAP = 1 << 16
+cdef size_t LONG_GAP = 1 << 16  # SHORT_GAP's counterpart, after what is read by strides
 # Activations times the square of a team's size, which bounds its copies and boxes. Larger ones would miss the cache.
 cdef double MOST_RELAYED_FLOATS = 1 << 22
 
@@ -68,7 +67,7 @@ cdef class Workspace:
             self.most_copies = min(<int>MOST_RELAYED_THREADS, <int>sqrt(MOST_RELAYED_FLOATS / self.activation_floats()))
             # step.pyx hands over an output for the next layer, for going back and as deltas, and a slope or shares
             # once. With the input's and the loss's, that is at most six pieces a layer.
-            job.box_size = 3 * self.activation_floats() + layers * (job.shares_size + 6 * GAP_BETWEEN_PIECES)
+            job.box_size = 3 * self.activation_floats() + layers * (job.shares_size + 6 * SHORT_GAP)
         if job.split != WHOLE:
             job.sums.stride = weights if job.split == BY_SLICES else model.layers[1].units * aux_padded(batch_size)
             job.sums.stride += 4 * SHORT_GAP
@@ -87,8 +86,9 @@ cdef class Workspace:
         job.row_weight = <float *>self.own(job.parts * job.row_stride)
         if not aux_input_stays_sparse(model, &job.input, True):
             widest = max(widest, inputs)
-        self.scratch_size = max(aux_forward_scratch(min(job.slice_rows, FORWARD_ROWS), widest),
-                                aux_backward_scratch(job.slice_rows))
+        self.plans_size = aux_padded(layers * sizeof(LayerPlan) // sizeof(float))
+        self.scratch_size = self.plans_size + max(aux_forward_scratch(min(job.slice_rows, FORWARD_ROWS), widest),
+                                                  aux_backward_scratch(job.slice_rows))
         job.tally_stride = aux_padded(layers) + SHORT_GAP
         return 0
 
@@ -97,7 +97,8 @@ cdef class Workspace:
         cdef Job *job = &self.job
         cdef int sets = threads if threads <= self.most_copies else min(threads, job.parts)
         if threads > self.threads:
-            self.scratch = aligned_zeros(threads * self.scratch_size)
+            self.scratch_memory = aligned_zeros(threads * self.scratch_size)
+            self.scratch = <float *>address(self.scratch_memory)
             self.tallies = aligned_zeros(threads * job.tally_stride, np.int32)
             job.tallies, self.threads = <int32_t *>address(self.tallies), threads
         if sets > self.stage_sets:
@@ -109,6 +110,11 @@ cdef class Workspace:
             self.lay_out_stages(job.stages + self.stage_sets * job.model.n_layers)
             self.stage_sets += 1
         return 0
+
+    cdef void equip(self, Worker *worker, aux_team team) noexcept nogil:
+        cdef float *own = self.scratch + team.index * self.scratch_size
+        worker.job, worker.team = self.job, team
+        worker.plans, worker.scratch = <LayerPlan *>own, own + self.plans_size
 
     cdef int lay_out_stages(self, Stage *stages) except -1:
         cdef const Job *job = &self.job

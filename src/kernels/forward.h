@@ -25,13 +25,6 @@ static blocked_lists cut_lists(aux_lists lists, int rows, int inputs, bool alike
   return (blocked_lists){lists, rows, blocks, block_inputs, entries, cuts};
 }
 
-/* Some inputs' rows of the panel at `first`, or nothing from `end` on: a prefetch must not take another thread's. */
-INLINE aux_block weights_of(const aux_layer *layer, aux_span inputs, int first, int end) {
-  if (first >= end) return (aux_block){0};
-  const ptrdiff_t width = aux_panel_width(layer->units, first);
-  return (aux_block){(float *)layer->weights + aux_panel_offset(layer->inputs, first) + inputs.begin * width, width};
-}
-
 static void sparse_scores(const blocked_lists *in, aux_block panel, aux_block next_panel, const float *biases,
                           int inputs, bool streams, aux_block scores) {
   const int width = (int)panel.stride;
@@ -85,8 +78,9 @@ static void forward(const aux_forward *pass, aux_span rows, aux_span units, floa
 
   const aux_block output = {aux_row(pass->output, rows.begin), pass->output.stride};
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {
-    const aux_block panel = weights_of(layer, used, first, units.end);
-    const aux_block next = weights_of(layer, used, first + AUX_PANEL, streams ? units.end : 0);
+    const bool has_next = streams && first + AUX_PANEL < units.end; /* a prefetch must not take another thread's */
+    const aux_block panel = aux_panel_rows(layer, first, used.begin);
+    const aux_block next = has_next ? aux_panel_rows(layer, first + AUX_PANEL, used.begin) : (aux_block){0};
     const float *biases = biases_after(layer, used, first);
     aux_block scores = {output.data + first, output.stride};
     if (thin) thin_scores(layer, dense, count, used, scores, scratch);

@@ -36,8 +36,7 @@ static void thin_product(aux_block input, int rows, int inputs, aux_block weight
 /* Only a layer's last inputs bring the biases to their share of the scores. */
 INLINE const float *biases_after(const aux_layer *layer, aux_span inputs, int first) {
   if (inputs.end < layer->inputs) return zero_row;
-  return layer->weights + aux_panel_offset(layer->inputs, first) +
-         (size_t)aux_bias_row(layer->inputs, layer->units, layer->by_unit) * aux_panel_width(layer->units, first);
+  return aux_panel_rows(layer, first, aux_bias_row(layer->inputs, layer->units, layer->by_unit)).data;
 }
 
 /* `input` starts at the first of `inputs`. */
@@ -81,13 +80,12 @@ static void variance_by_unit(const aux_layer *layer, const float *ratio, aux_blo
 static void variance_by_panel(const aux_layer *layer, const float *ratio, aux_block input, int rows,
                               aux_block variance) {
   for (int first = 0; first < layer->units; first += AUX_PANEL) {
-    int width = aux_panel_width(layer->units, first);
-    const float *panel = layer->weights + aux_panel_offset(layer->inputs, first);
+    const aux_block panel = aux_panel_rows(layer, first, 0);
     for (int row = 0; row < rows; row++)
-      for (int j = 0; j < width; j += LANES) {
+      for (int j = 0; j < panel.stride; j += LANES) {
         vec sum = {0};
         for (int i = 0; ratio && first + j < layer->units && i < layer->inputs; i++) {
-          vec term = aux_row(input, row)[i] * vload(panel + (ptrdiff_t)i * width + j);
+          vec term = aux_row(input, row)[i] * vload(aux_row(panel, i) + j);
           sum = vfma(ratio[i] * term, term, sum);
         }
         vstore(aux_row(variance, row) + first + j, sum);
