@@ -30,8 +30,8 @@ cdef class Targets:
         if scores.shape[0] != rows.shape[0] or scores.shape[1] != outputs:
             raise ValueError("The scores do not match the targets.")
         cdef int row, count, chunk = max(1, min(64, 4096 // width))
-        cdef float[::1] room = aligned_zeros((2 * chunk + 1) * width), ones = np.ones(chunk, np.float32)
-        cdef aux_block padded = aux_block(&room[width], width), delta = aux_block(&room[(chunk + 1) * width], width)
+        cdef float[::1] room = aligned_zeros(3 * chunk * width), ones = np.ones(chunk, np.float32)
+        cdef aux_block padded = aux_block(&room[chunk * width], width), delta = aux_block(aux_row(padded, chunk), width)
         cdef double[::1] losses = np.zeros(rows.shape[0])
         cdef int64_t first = 0
         with nogil:

@@ -37,19 +37,19 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, aux_span unit
                                       .next = has_next ? weight_row(&next, inputs.begin) : NULL,
                                       .next_floats = (size_t)(count * next.width)});
     }
-    multiply_dense_blocked((dense_product){.rows = count,
-                                           .depth = pass->rows,
-                                           .width = panel.width,
-                                           .a = input.data + inputs.begin,
-                                           .a_row = 1,
-                                           .a_step = input.stride,
-                                           .b = pass->delta.data + first,
-                                           .b_step = pass->delta.stride,
-                                           .start = adds ? gradient.data : zero_row,
-                                           .start_row = adds ? gradient.stride : 0,
-                                           .c = gradient,
-                                           .next = streams ? state_row(&panel, inputs.begin) : NULL,
-                                           .next_floats = (size_t)(count * panel.state_width)},
+    multiply_dense_blocked(&(dense_product){.rows = count,
+                                            .depth = pass->rows,
+                                            .width = panel.width,
+                                            .a = input.data + inputs.begin,
+                                            .a_row = 1,
+                                            .a_step = input.stride,
+                                            .b = pass->delta.data + first,
+                                            .b_step = pass->delta.stride,
+                                            .start = adds ? gradient.data : zero_row,
+                                            .start_row = adds ? gradient.stride : 0,
+                                            .c = gradient,
+                                            .next = streams ? state_row(&panel, inputs.begin) : NULL,
+                                            .next_floats = (size_t)(count * panel.state_width)},
                            false);
     update_biases(pass, inputs, first);
     replay_missed_rows(pass->update, &panel, inputs);

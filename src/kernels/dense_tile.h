@@ -90,19 +90,21 @@ static __attribute__((noinline)) void multiply_dense(const dense_product *p) {
 }
 
 /* Cuts the depth into blocks whose strip of B stays in the first cache. With `streams`, B is one run of memory that
- * is fetched a block ahead, and p.next waits for the last block. */
-static void multiply_dense_blocked(dense_product p, bool streams) {
-  const dense_product whole = p;
-  for (int left = p.depth; left > 0; left -= p.depth) {
-    p.depth = left < DEPTH_BLOCK + DEPTH_BLOCK / 4 ? left : DEPTH_BLOCK;
-    p.rectify = whole.rectify && p.depth == left;
+ * is fetched a block ahead, and p->next waits for the last block. It uses up `p`. */
+static void multiply_dense_blocked(dense_product *p, bool streams) {
+  const bool rectify = p->rectify;
+  const float *next = p->next;
+  const size_t next_floats = p->next_floats;
+  for (int left = p->depth; left > 0; left -= p->depth) {
+    p->depth = left < DEPTH_BLOCK + DEPTH_BLOCK / 4 ? left : DEPTH_BLOCK;
+    p->rectify = rectify && p->depth == left;
     if (streams) {
-      p.next = p.depth < left ? p.b + p.depth * p.b_step : whole.next;
-      p.next_floats = p.depth < left ? (size_t)(aux_min(left - p.depth, DEPTH_BLOCK) * p.b_step) : whole.next_floats;
+      p->next = p->depth < left ? p->b + p->depth * p->b_step : next;
+      p->next_floats = p->depth < left ? (size_t)(aux_min(left - p->depth, DEPTH_BLOCK) * p->b_step) : next_floats;
     }
-    multiply_dense(&p);
-    p.a += p.depth * p.a_step, p.b += p.depth * p.b_step;
-    p.start = p.c.data, p.start_row = p.c.stride, p.next = NULL, p.next_panel.data = NULL;
+    multiply_dense(p);
+    p->a += p->depth * p->a_step, p->b += p->depth * p->b_step;
+    p->start = p->c.data, p->start_row = p->c.stride, p->next = NULL, p->next_panel.data = NULL;
   }
 }
 

@@ -86,12 +86,12 @@ static void forward(const aux_forward *pass, aux_span rows, aux_span units, floa
     if (thin) thin_scores(layer, dense, count, used, scores, scratch);
     else if (sparse) sparse_scores(&blocked, panel, next, biases, inputs, streams, scores);
     else
-      multiply_dense_blocked((dense_product){.rows = count, .depth = inputs, .width = (int)panel.stride,
-                                             .a = dense.data, .a_row = dense.stride, .a_step = 1, .b = panel.data,
-                                             .b_step = panel.stride, .start = biases, .c = scores, .rectify = rectify,
-                                             .next = next.data,
-                                             .next_floats = (size_t)(aux_min(inputs, DEPTH_BLOCK) * next.stride),
-                                             .next_panel = panel_after(output, count, first, units.end)},
+      multiply_dense_blocked(&(dense_product){.rows = count, .depth = inputs, .width = (int)panel.stride,
+                                              .a = dense.data, .a_row = dense.stride, .a_step = 1, .b = panel.data,
+                                              .b_step = panel.stride, .start = biases, .c = scores, .rectify = rectify,
+                                              .next = next.data,
+                                              .next_floats = (size_t)(aux_min(inputs, DEPTH_BLOCK) * next.stride),
+                                              .next_panel = panel_after(output, count, first, units.end)},
                              streams);
     aux_span done = {first, aux_min(first + AUX_PANEL, units.end)};
     if (rectify) finish_activation(pass, rows, done);

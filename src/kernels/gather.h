@@ -1,92 +1,12 @@
-/* Reads rows of the caller's matrix through the column transform. */
+/* Reads rows of the caller's matrix through the column transform, into dense rows. */
 
-INLINE double matrix_value(const aux_matrix *matrix, ptrdiff_t at) {
-  return matrix->doubles ? ((const double *)matrix->data)[at] : ((const float *)matrix->data)[at];
-}
-
-INLINE int64_t csr_integer(const aux_matrix *matrix, const void *array, int64_t at) {
-  return matrix->wide_indices ? ((const int64_t *)array)[at] : ((const int32_t *)array)[at];
-}
-
-/* Infinities stay infinite, so that the caller finds them. */
-INLINE float transformed(const aux_transform *transform, ptrdiff_t j, double x) {
-  double shift = transform->shift[j];
-  float y = (float)((x - shift) * transform->scale[j]);
-  float low = transform->low[j], high = transform->high[j], fill = transform->fill[j], matches = x == shift;
-  y = y < low ? low : y;
-  y = y > high ? high : y;
-  y = transform->indicator[j] ? matches : y;
-  y = fabs(x) > DBL_MAX ? INFINITY : y;
-  return x != x ? fill : y;
-}
-
-INLINE float cell(const aux_transform *transform, int j, double x) {
-  return transform ? transformed(transform, j, x) : (float)x;
-}
-
-static double csr_lookup(const aux_matrix *matrix, int64_t begin, int64_t end, int column) {
-  while (begin < end) {
-    int64_t middle = begin + (end - begin) / 2, found = csr_integer(matrix, matrix->indices, middle);
-    if (found == column) return matrix_value(matrix, middle);
-    if (found < column) begin = middle + 1;
-    else end = middle;
-  }
-  return 0;
-}
-
-static void expand_csr_row(const aux_matrix *matrix, const aux_transform *transform, int64_t row, int n, float *out) {
-  int64_t begin = csr_integer(matrix, matrix->indptr, row), end = csr_integer(matrix, matrix->indptr, row + 1);
-  if (transform && transform->source) {
-    for (int j = 0; j < n; j++)
-      out[j] = transformed(transform, j, csr_lookup(matrix, begin, end, transform->source[j]));
-    return;
-  }
-  if (!transform || transform->keeps_zeros) memset(out, 0, (size_t)n * sizeof *out);
-  else
-    for (int j = 0; j < n; j++) out[j] = transformed(transform, j, 0);
-  for (int64_t e = begin; e < end; e++) {
-    int j = (int)csr_integer(matrix, matrix->indices, e);
-    out[j] = cell(transform, j, matrix_value(matrix, e));
-  }
-}
-
-/* Loops of a fixed length, which compilers vectorise with no tail. The last one overlaps the one before it. */
-INLINE void transform_run(const bool DOUBLES, const aux_transform *transform, const void *values, ptrdiff_t first,
-                          ptrdiff_t count, float *restrict out) {
-  const aux_transform fields = *transform;
-  const aux_matrix run = {.data = values, .doubles = DOUBLES};
-  for (ptrdiff_t j = 0; count < LANES && j < count; j++)
-    out[first + j] = transformed(&fields, first + j, matrix_value(&run, j));
-  for (ptrdiff_t done = 0; count >= LANES && done < count; done += LANES) {
-    ptrdiff_t at = done + LANES > count ? count - LANES : done;
-    _Pragma("GCC unroll 1") for (ptrdiff_t j = 0; j < LANES; j++)
-      out[first + at + j] = transformed(&fields, first + at + j, matrix_value(&run, at + j));
-  }
-}
-
-/* Cells that do not lie side by side are first copied to where they do. */
-static void transform_row(const aux_matrix *shared, const aux_transform *transform, ptrdiff_t start, ptrdiff_t n,
-                          float *restrict out) {
-  enum { PIECE = 256 };
-  const aux_matrix matrix = *shared;
-  const int32_t *source = transform->source;
-  if (!source && matrix.column_stride == 1) {
-    if (matrix.doubles) transform_run(true, transform, (const double *)matrix.data + start, 0, n, out);
-    else transform_run(false, transform, (const float *)matrix.data + start, 0, n, out);
-    return;
-  }
-  for (ptrdiff_t first = 0; first < n; first += PIECE) {
-    double x[PIECE];
-    ptrdiff_t count = n - first < PIECE ? n - first : PIECE;
-    _Pragma("GCC unroll 4") for (ptrdiff_t j = 0; j < count; j++)
-      x[j] = matrix_value(&matrix, start + (source ? source[first + j] : first + j) * matrix.column_stride);
-    transform_run(true, transform, x, first, count, out);
-  }
-}
-
-INLINE bool is_plain_floats(const aux_matrix *matrix, const aux_transform *transform) {
-  return !matrix->indptr && !transform && !matrix->doubles && matrix->column_stride == 1;
-}
+/* Memory serves a few streams twice as fast as one, so rows are read abreast, and each fetches a later one. */
+enum { ROWS_ABREAST = 4 };
+typedef struct {
+  int rows;
+  const void *cells[ROWS_ABREAST], *later[ROWS_ABREAST];
+  aux_block out;
+} row_runs;
 
 /* Returns bits that are set only where x is not finite. */
 INLINE ivec store_checked(float *to, vec x) {
@@ -94,94 +14,155 @@ INLINE ivec store_checked(float *to, vec x) {
   return (ivec)(x - x);
 }
 
-/* Copies n floats and pads them. Returns bits of which some are set if any is not finite. */
-INLINE ivec copy_checked(const float *from, int n, float *to) {
-  const int last = (n - 1) & -LANES;
-  ivec broken = store_checked(to + last, vload_first(from + last, n - last));
-  for (int j = 0; j < last; j += LANES) broken |= store_checked(to + j, vload(from + j));
-  for (int j = last + LANES; j % AUX_PAD; j += LANES) vstore(to + j, vsplat(0));
+/* Reads at least LANES cells of each run to the columns from `first` on. The last vector overlaps the one before. */
+INLINE ivec read_runs_of(const bool DOUBLES, const bool TRANSFORMS, const aux_transform *transform,
+                         const row_runs *shared, ptrdiff_t first, ptrdiff_t count) {
+  const ptrdiff_t size = DOUBLES ? sizeof(double) : sizeof(float);
+  const aux_transform fields = TRANSFORMS ? *transform : (aux_transform){0};
+  const row_runs runs = *shared;
+  ivec broken = {0};
+  for (ptrdiff_t done = 0; done < count; done += LANES) {
+    const ptrdiff_t at = done + LANES > count ? count - LANES : done;
+    for (int r = 0; r < runs.rows; r++) {
+      const aux_matrix run = {.data = runs.cells[r], .doubles = DOUBLES};
+      float values[LANES];
+      if (done * size % CACHE_LINE == 0)
+        UNROLL for (ptrdiff_t byte = 0; byte < LANES * size; byte += CACHE_LINE)
+          prefetch_to_l2((uintptr_t)runs.later[r] + (uintptr_t)(done * size + byte));
+      /* Of a fixed length, so that compilers vectorise it with no tail. */
+      _Pragma("GCC unroll 1") for (ptrdiff_t j = 0; j < LANES; j++)
+        values[j] = cell(TRANSFORMS ? &fields : NULL, first + at + j, matrix_value(&run, at + j));
+      broken |= store_checked(aux_row(runs.out, r) + first + at, vload(values));
+    }
+  }
   return broken;
 }
 
-/* Writes n values and their padding. */
-INLINE void gather_row(const aux_matrix *matrix, const aux_transform *transform, int64_t row, int n,
-                       float *restrict out) {
-  ptrdiff_t start = row * matrix->row_stride;
-  UNROLL for (int j = LANES; j <= AUX_PAD; j += LANES) vstore(out + aux_padded(n) - j, vsplat(0));
-  if (is_plain_floats(matrix, transform)) copy_checked((const float *)matrix->data + start, n, out);
-  else if (matrix->indptr) expand_csr_row(matrix, transform, row, n, out);
-  else if (transform) transform_row(matrix, transform, start, n, out);
-  else if (matrix->doubles && matrix->column_stride == 1)
-    for (int j = 0; j < n; j++) out[j] = (float)((const double *)matrix->data)[start + j];
-  else
-    for (int j = 0; j < n; j++) out[j] = (float)matrix_value(matrix, start + j * matrix->column_stride);
+static ivec read_runs(bool doubles, const aux_transform *transform, const row_runs *runs, int first, int count) {
+  if (transform && doubles) return read_runs_of(true, true, transform, runs, first, count);
+  if (transform) return read_runs_of(false, true, transform, runs, first, count);
+  if (doubles) return read_runs_of(true, false, NULL, runs, first, count);
+  return read_runs_of(false, false, NULL, runs, first, count);
 }
 
-/* Shuffled rows are cache misses, so a loop over them fetches a few ahead. */
-typedef struct {
-  uintptr_t data, row_bytes, bytes;
-  const int64_t *index;
-  int ahead, end;
-} row_fetcher;
-
-INLINE void fetch_row(const row_fetcher *fetcher, int row) {
-  if (row >= fetcher->end) return;
-  uintptr_t start = fetcher->data + (uintptr_t)fetcher->index[row] * fetcher->row_bytes;
-  for (uintptr_t at = 0; at + 1 < fetcher->bytes; at += CACHE_LINE) prefetch_to_l2(start + at);
-  prefetch_to_l2(start + fetcher->bytes - 1);
-}
-
-/* Fetches the first rows. The loop is then to fetch `ahead` rows past the one that it reads. */
-INLINE row_fetcher start_fetching(const aux_matrix *matrix, int columns, aux_selection selection, aux_span rows) {
-  enum { LINES_AHEAD = 160, FETCHED_COLUMNS = 1536 }; /* the hardware takes over in a very long row */
-  if (!selection.index || !matrix->data || matrix->indptr || matrix->column_stride != 1) return (row_fetcher){0};
-  const int size = matrix->doubles ? 8 : 4, bytes = aux_min(columns, FETCHED_COLUMNS) * size;
-  const row_fetcher fetcher = {(uintptr_t)matrix->data, (uintptr_t)(matrix->row_stride * size), (uintptr_t)bytes,
-                               selection.index + selection.first, 1 + LINES_AHEAD / (bytes / CACHE_LINE + 4), rows.end};
-  for (int row = rows.begin + 1; row < aux_min(rows.begin + fetcher.ahead, rows.end); row++) fetch_row(&fetcher, row);
-  return fetcher;
-}
-
-static bool gather_lists(const aux_model *model, const aux_matrix *matrix, aux_selection selection, aux_span rows,
-                         const aux_lists *lists) {
-  bool finite = true;
-  for (int row = rows.begin; row < rows.end; row++) {
-    int64_t source = aux_selected(selection, row), end = csr_integer(matrix, matrix->indptr, source + 1);
-    int at = lists->begin[row] = row * aux_padded(matrix->longest_row);
-    for (int64_t e = csr_integer(matrix, matrix->indptr, source); e < end; e++) {
-      int j = lists->index[at] = (int)csr_integer(matrix, matrix->indices, e);
-      float value = lists->value[at] = cell(model->transform, j, matrix_value(matrix, e));
-      finite &= fabsf(value) <= FLT_MAX;
-      at += value != 0;
-    }
-    lists->end[row] = at;
+/* Cells that do not lie side by side are first copied to where they do, if they fill a vector. */
+static void read_scattered(const aux_matrix *shared, const aux_transform *transform, int64_t row, int n, float *out) {
+  enum { PIECE = 256 };
+  const aux_matrix matrix = *shared;
+  const int32_t *source = transform ? transform->source : NULL;
+  const ptrdiff_t start = row * matrix.row_stride;
+  for (int first = 0, count; first < n; first += count) {
+    double x[PIECE + LANES];
+    count = n - first < PIECE + LANES ? n - first : PIECE;
+    _Pragma("GCC unroll 4") for (ptrdiff_t j = 0; j < count; j++)
+      x[j] = matrix_value(&matrix, start + (source ? source[first + j] : first + j) * matrix.column_stride);
+    if (count >= LANES) read_runs(true, transform, &(row_runs){1, {x}, {x}, {out, 0}}, first, count);
+    else
+      for (int j = 0; j < count; j++) out[j] = cell(transform, j, x[j]);
   }
-  return finite;
 }
 
-/* ONE_VECTOR says that a row is plain floats and fits in a vector, which rids it of every inner loop. */
-INLINE bool gather_dense(const bool ONE_VECTOR, const aux_model *model, const aux_matrix *matrix,
-                         aux_selection selection, aux_span rows, aux_block dense) {
-  const aux_matrix source = *matrix;
-  const int n = ONE_VECTOR ? aux_max(1, aux_min(LANES, model->layers[0].inputs)) : model->layers[0].inputs;
-  const bool plain = ONE_VECTOR || is_plain_floats(matrix, model->transform);
-  const row_fetcher fetcher = start_fetching(&source, plain ? n : model->n_columns, selection, rows);
+INLINE void clear_row_end(float *row, int n) {
+  UNROLL for (int j = LANES; j <= AUX_PAD; j += LANES) vstore(row + aux_padded(n) - j, vsplat(0));
+}
+
+/* Some rows to read. Shuffled rows are cache misses, so those up to `fetch_until` are fetched ahead. */
+typedef struct {
+  const aux_matrix *matrix;
+  const aux_transform *transform;
+  aux_selection selection;
+  int columns, n; /* of the matrix, and after the transform */
+  int fetch_until;
+} row_source;
+
+INLINE const void *cells_of(const row_source *source, int row) {
+  const aux_matrix *matrix = source->matrix;
+  const ptrdiff_t at = aux_selected(source->selection, row) * matrix->row_stride;
+  return (const char *)matrix->data + at * (matrix->doubles ? 8 : 4);
+}
+
+INLINE bool has_runs(const aux_matrix *matrix) { return !matrix->indptr && matrix->column_stride == 1; }
+
+INLINE int rows_ahead(const row_source *source) {
+  enum { LINES_AHEAD = 160 };
+  return aux_max(ROWS_ABREAST, LINES_AHEAD / (source->columns / (source->matrix->doubles ? 8 : 16) + 4));
+}
+
+INLINE void fetch_row(const row_source *source, int row) {
+  if (row >= source->fetch_until || !source->selection.index || !has_runs(source->matrix)) return;
+  prefetch_bytes(cells_of(source, row), (ptrdiff_t)source->columns * (source->matrix->doubles ? 8 : 4));
+}
+
+INLINE bool is_short(const row_source *source) {
+  return source->n <= LANES && has_runs(source->matrix) && !source->transform && !source->matrix->doubles;
+}
+
+/* Fetches the rows that are too near the start for an earlier one to do it. */
+INLINE void start_fetching(const row_source *source, int first) {
+  if (is_short(source)) return;
+  for (int row = first + ROWS_ABREAST, end = first + rows_ahead(source); row < end; row++) fetch_row(source, row);
+}
+
+static ivec read_abreast(const row_source *source, aux_span rows, aux_block out) {
+  const int ahead = rows_ahead(source);
+  ivec broken = {0};
+  for (int row = rows.begin; row < rows.end; row += ROWS_ABREAST) {
+    row_runs runs = {aux_min(ROWS_ABREAST, rows.end - row), .out = aux_rows_from(out, row - rows.begin)};
+    for (int r = 0; r < runs.rows; r++) {
+      runs.cells[r] = cells_of(source, row + r);
+      runs.later[r] = row + r + ahead < source->fetch_until ? cells_of(source, row + r + ahead) : runs.cells[r];
+      clear_row_end(aux_row(runs.out, r), source->n);
+    }
+    broken |= read_runs(source->matrix->doubles, source->transform, &runs, 0, source->n);
+  }
+  return broken;
+}
+
+/* Rows of plain floats that fit in a vector. The loop is so short that the CPU overlaps their misses by itself. */
+static ivec read_short(const row_source *shared, aux_span rows, aux_block out) {
+  const aux_matrix matrix = *shared->matrix;
+  const row_source source = *shared;
+  ivec broken = {0};
+  for (int row = rows.begin; row < rows.end; row++, out.data += out.stride) {
+    const float *cells = (const float *)matrix.data + aux_selected(source.selection, row) * matrix.row_stride;
+    broken |= store_checked(out.data, vload_first(cells, source.n));
+    UNROLL for (int j = LANES; j < AUX_PAD; j += LANES) vstore(out.data + j, vsplat(0));
+  }
+  return broken;
+}
+
+static ivec read_singly(const row_source *source, aux_span rows, aux_block out) {
+  const int n = source->n, ahead = rows_ahead(source);
   ivec broken = {0};
   for (int row = rows.begin; row < rows.end; row++) {
-    fetch_row(&fetcher, row + fetcher.ahead);
-    int64_t at = aux_selected(selection, row);
-    float *out = aux_row(dense, row);
-    if (!plain) gather_row(matrix, model->transform, at, n, out);
-    broken |= copy_checked(plain ? (const float *)source.data + at * source.row_stride : out, n, out);
+    float *values = aux_row(out, row - rows.begin);
+    const int64_t at = aux_selected(source->selection, row);
+    clear_row_end(values, n);
+    if (source->matrix->indptr) {
+      fetch_csr_rows_after(source->matrix, source->selection, row, source->fetch_until);
+      expand_csr_row(source->matrix, source->transform, at, n, values);
+    } else {
+      fetch_row(source, row + ahead);
+      read_scattered(source->matrix, source->transform, at, n, values);
+    }
+    for (int j = 0; j < n; j += LANES) broken |= store_checked(values + j, vload(values + j));
   }
-  return vsum(vfloat(broken != 0)) == 0;
+  return broken;
+}
+
+/* Writes n values a row and their padding, from the start of `out`. Returns bits of which some are set if any value is
+ * not finite. */
+INLINE ivec read_rows(const row_source *source, aux_span rows, aux_block out) {
+  if (is_short(source)) return read_short(source, rows, out);
+  const bool in_runs = has_runs(source->matrix) && !(source->transform && source->transform->source);
+  return in_runs && source->n >= LANES ? read_abreast(source, rows, out) : read_singly(source, rows, out);
 }
 
 /* Returns whether every input is finite. */
 static bool gather(const aux_model *model, const aux_matrix *matrix, aux_selection selection, aux_span rows,
                    const aux_batch *batch) {
   if (!batch->dense.data) return gather_lists(model, matrix, selection, rows, &batch->lists);
-  if (is_plain_floats(matrix, model->transform) && model->layers[0].inputs <= LANES)
-    return gather_dense(true, model, matrix, selection, rows, batch->dense);
-  return gather_dense(false, model, matrix, selection, rows, batch->dense);
+  const row_source source = {matrix, model->transform, selection, model->n_columns, model->layers[0].inputs, rows.end};
+  start_fetching(&source, rows.begin);
+  return !vany(read_rows(&source, rows, aux_rows_from(batch->dense, rows.begin)));
 }

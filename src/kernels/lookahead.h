@@ -11,6 +11,11 @@ INLINE void prefetch_run(const float *start, int count) {
   for (int at = 0; at < count; at += CACHE_LINE / sizeof(float)) prefetch_to_l2((uintptr_t)(start + at));
 }
 
+INLINE void prefetch_bytes(const void *start, ptrdiff_t count) {
+  for (uintptr_t at = (uintptr_t)start & -(uintptr_t)CACHE_LINE; at < (uintptr_t)start + count; at += CACHE_LINE)
+    prefetch_to_l2(at);
+}
+
 /* The panel after the one at `first`, where a block is too large to be in cache; otherwise nothing. */
 INLINE aux_block panel_after(aux_block block, int rows, int first, int end) {
   bool wanted = first + 2 * AUX_PANEL <= end && rows * block.stride > AUX_CACHED_WEIGHTS;

@@ -66,10 +66,21 @@ INLINE vec line_loss(const bool TALL, const aux_loss *loss, const float *scores,
   return cellwise_loss(TALL, loss->kind, loss, scores, targets, weight, delta);
 }
 
-static void read_targets(const aux_loss *loss, int64_t source, float *targets) {
-  if (!loss->labels) gather_row(&loss->targets, loss->transform, source, loss->outputs, targets);
-  for (int unit = 0; loss->labels && unit < loss->outputs; unit += LANES)
-    vstore(targets + unit, vkeep(vlanes() == loss->labels[source] - unit, vsplat(1)));
+/* The rows up to `end` are to be read. */
+INLINE row_source source_of_targets(const aux_loss *loss, aux_selection selection, int end) {
+  return (row_source){&loss->targets, loss->transform, selection, loss->outputs, loss->outputs, end};
+}
+
+static void read_targets(const aux_loss *loss, const row_source *source, aux_span rows, aux_block targets) {
+  if (!loss->labels) {
+    read_rows(source, rows, targets);
+    return;
+  }
+  for (int row = rows.begin; row < rows.end; row++) {
+    const int label = loss->labels[aux_selected(source->selection, row)];
+    for (int unit = 0; unit < loss->outputs; unit += LANES)
+      vstore(aux_row(targets, row - rows.begin) + unit, vkeep(vlanes() == label - unit, vsplat(1)));
+  }
 }
 
 /* The targets of up to LANES rows as a tall line. */
@@ -97,7 +108,8 @@ static void read_tall_targets(const aux_loss *loss, aux_selection selection, int
       vstore(line, vkeep(vlanes() < count, vload(line)));
     }
   } else {
-    for (int r = 0; r < count; r++) read_targets(loss, aux_selected(selection, row + r), rows + r * AUX_PAD);
+    const row_source source = source_of_targets(loss, selection, row + count);
+    read_targets(loss, &source, (aux_span){row, row + count}, (aux_block){rows, AUX_PAD});
     transpose(rows, AUX_PAD, count, loss->outputs, (aux_block){targets, LANES});
   }
 }
@@ -113,19 +125,26 @@ static void tall_loss(const aux_loss *loss, aux_selection selection, int row, in
   for (int r = 0; r < count; r++) row_loss[row + r] += (double)row_weight[row + r] * value[r];
 }
 
-/* Writes row_weight * d loss / d score and adds row_weight * loss to row_loss. Scratch holds one row of targets. */
+/* Writes row_weight * d loss / d score and adds row_weight * loss to row_loss. Scratch has room for the targets of
+ * ROWS_ABREAST rows, or of all. */
 static void loss_rows(const aux_loss *loss, aux_selection selection, aux_span rows, aux_block scores,
-                      const float *row_weight, aux_block delta, double *row_loss, float *targets) {
+                      const float *row_weight, aux_block delta, double *row_loss, float *scratch) {
   if (loss->outputs <= AUX_PAD) {
     for (int row = rows.begin; row < rows.end; row += LANES)
       tall_loss(loss, selection, row, aux_min(LANES, rows.end - row), scores, row_weight, delta, row_loss);
     return;
   }
-  const row_fetcher fetcher = start_fetching(&loss->targets, loss->outputs, selection, rows);
-  for (int row = rows.begin; row < rows.end; row++) {
-    fetch_row(&fetcher, row + fetcher.ahead);
-    read_targets(loss, aux_selected(selection, row), targets);
-    vec value = line_loss(false, loss, aux_row(scores, row), targets, vsplat(row_weight[row]), aux_row(delta, row));
-    row_loss[row] += (double)row_weight[row] * value[0];
+  const aux_block targets = {scratch, aux_padded(loss->outputs)};
+  const row_source source = source_of_targets(loss, selection, rows.end);
+  const int step = !loss->labels && has_runs(&loss->targets) ? ROWS_ABREAST : 1;
+  if (step > 1) start_fetching(&source, rows.begin);
+  for (int first = rows.begin; first < rows.end; first += step) {
+    const aux_span some = {first, aux_min(first + step, rows.end)};
+    read_targets(loss, &source, some, targets);
+    for (int row = some.begin; row < some.end; row++) {
+      const vec value = line_loss(false, loss, aux_row(scores, row), aux_row(targets, row - first),
+                                  vsplat(row_weight[row]), aux_row(delta, row));
+      row_loss[row] += (double)row_weight[row] * value[0];
+    }
   }
 }

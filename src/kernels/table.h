@@ -5,6 +5,8 @@
 #include "random.h"
 #include "noise.h"
 #include "activations.h"
+#include "cells.h"
+#include "gather_sparse.h"
 #include "gather.h"
 #include "dense_tile.h"
 #include "sparse_tile.h"

@@ -55,6 +55,8 @@ INLINE void vsincos(vec x, vec *sine, vec *cosine) {
   *cosine = vpolynomial(x * x, even, 6);
 }
 
+INLINE bool vany(ivec bits) { return vsum(vfloat(bits != 0)) != 0; }
+
 /* Shuffles within quads are the cheap ones, so they do all they can. */
 INLINE void vtranspose(vec rows[LANES]) {
   UNROLL for (vec *four = rows; four < rows + LANES; four += 4) {
