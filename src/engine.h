@@ -9,6 +9,7 @@
 #include "auxcore.h"
 
 enum {
+  AUX_CACHE_LINE = 64,    /* bytes */
   AUX_UNIT_BLOCK = 64,    /* units that the dense backward pass handles at once */
   AUX_CACHED_WEIGHTS = 1 << 17, /* a layer with no more than this stays in cache */
   AUX_THIN_UNITS = 4,     /* a layer with no more than this takes the thin tile */
@@ -226,6 +227,13 @@ static inline float aux_density(int nonzeros, int rows, int units) {
  * would keep a copy, and the writer's next store would wait for this one's to be withdrawn. */
 static inline void aux_take_lines(float *start, int count) {
   for (int at = 0; at < count; at += AUX_PAD) *(volatile float *)(start + at) = *(volatile float *)(start + at);
+}
+
+/* To the second cache. Unless a function that only prefetches is inlined, GCC drops its calls. */
+static inline __attribute__((always_inline)) void aux_prefetch_bytes(const void *start, ptrdiff_t count) {
+  const uintptr_t end = (uintptr_t)start + (uintptr_t)count;
+  for (uintptr_t at = (uintptr_t)start & -(uintptr_t)AUX_CACHE_LINE; at < end; at += AUX_CACHE_LINE)
+    __builtin_prefetch((const void *)at, 0, 2);
 }
 
 static inline int aux_sweep_inputs(int rows) {

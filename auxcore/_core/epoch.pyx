@@ -12,6 +12,7 @@ from auxcore._core.engine cimport *
 from auxcore._core.job cimport BY_PANELS, BY_SLICES, WHOLE, Job, Step, Worker
 from auxcore._core.matrix cimport Matrix, address, aligned_zeros
 from auxcore._core.model cimport Model
+from auxcore._core.next_batch cimport batch_fetcher, fetcher_of
 from auxcore._core.pace cimport Pace
 from auxcore._core.panels cimport move_own_weights, plan_step_by_panels, train_step_by_panels
 from auxcore._core.plan cimport plan_step
@@ -42,6 +43,7 @@ cdef class EpochRunner:
     cdef Workspace workspace
     cdef Job *job
     cdef Step template
+    cdef batch_fetcher fetcher
     cdef aux_update update
     cdef Pace pace
     cdef double weight_decay, average_decay, work
@@ -66,6 +68,7 @@ cdef class EpochRunner:
         self.pace, self.workspace = Pace(), Workspace()
         self.job = &self.workspace.job
         self.job.model, self.job.input, self.job.loss = &model.view, X.view, targets.view
+        self.fetcher = fetcher_of(&X.view, X.n_rows, X.n_columns, &targets.view)
         self.job.sample_weight, self.job.max_norm = <float *>address(sample_weight), max_norm
         self.job.marginalize = marginalize and model.view.variance_ratio != NULL
         self.template.draw.random, self.template.draw.seed = True, seed
@@ -148,7 +151,7 @@ cdef class EpochRunner:
         cdef Worker me
         cdef Step *step = &me.step
         self.workspace.equip(&me, team)
-        me.step = self.template
+        me.step, me.fetcher = self.template, self.fetcher
         if by_panels:
             move_own_weights(self.job, &team, self.workspace.slots, False)
             plan_step_by_panels(&me)
@@ -158,8 +161,7 @@ cdef class EpochRunner:
             step.selection = aux_selection(self.order, batch * self.batch_size)
             step.draw.step = self.steps_taken + (batch - self.next_batch)
             step.draw.levels, step.update = self.levels + batch * self.levels_stride, self.updates + batch
-            if team.size > 1:
-                self.prefetch_step(batch + 1)
+            self.look_ahead(&me, batch + 1)
             if self.job.split == BY_SLICES:
                 train_step_by_slices(&me)
             elif by_panels:
@@ -185,12 +187,16 @@ cdef class EpochRunner:
         runtime.restore_denormals(mode)
         return thread_seconds() - cpu_start
 
-    cdef inline void prefetch_step(self, int64_t batch) noexcept nogil:
+    cdef inline void look_ahead(self, Worker *me, int64_t batch) noexcept nogil:
         """One thread wrote the epoch's order and constants, so the others find them in a distant cache."""
         cdef int64_t first = batch * self.batch_size, line
-        __builtin_prefetch(self.updates + batch)
-        for line in range(min(self.batch_size, self.n_rows - first, 256) // 8):
-            __builtin_prefetch(self.order + first + 8 * line)
+        me.fetcher.next = self.order + min(first + me.rows.begin, self.n_rows)
+        me.fetcher.end = self.order + min(first + me.rows.end, self.n_rows)
+        if me.team.size > 1:
+            __builtin_prefetch(self.updates + batch)
+            first += self.batch_size
+            for line in range(min(self.batch_size, self.n_rows - first, 256) // 8):
+                __builtin_prefetch(self.order + first + 8 * line)
 
     cdef aux_update update_for(self, double count, double rate) noexcept:
         cdef aux_update update = self.update

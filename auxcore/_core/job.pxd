@@ -4,6 +4,7 @@ from libc.stdint cimport int32_t, int64_t
 
 from auxcore._core.cuts cimport BackwardCuts, ForwardCuts
 from auxcore._core.engine cimport *
+from auxcore._core.next_batch cimport batch_fetcher
 from auxcore._core.relay cimport block_cut
 
 # How threads share a step. Each way has a module of its own.
@@ -71,6 +72,7 @@ cdef struct Worker:
     Step step
     aux_team team
     aux_span rows  # that it reads, and takes the loss of
+    batch_fetcher fetcher
     LayerPlan *plans
     float *scratch
 

@@ -9,6 +9,7 @@ from libc.string cimport memcpy
 
 from auxcore._core.engine cimport *
 from auxcore._core.job cimport BY_PANELS, FORWARD_ROWS, Stage
+from auxcore._core.next_batch cimport fetch_some
 from auxcore._core.plan cimport plan_step, take_part
 from auxcore._core.step cimport apply_loss, read_batch
 from auxcore._core.team cimport team_wait
@@ -88,7 +89,7 @@ cdef inline aux_block share_of_scores(const Worker *me, int panel) noexcept nogi
     return aux_block(aux_row(me.job.sums, panel + me.step.draw.step % 2 * me.job.parts), aux_padded(me.job.slice_rows))
 
 
-cdef void run_forward(const Worker *me) noexcept nogil:
+cdef void run_forward(Worker *me) noexcept nogil:
     cdef aux_span rows, panels = own_panels(me)
     cdef int panel
     read_batch(me)
@@ -96,7 +97,9 @@ cdef void run_forward(const Worker *me) noexcept nogil:
         rows.end = 0
         while rows.end < me.step.rows:
             rows = aux_span(rows.end, min(me.step.rows, rows.end + CACHED_ROWS))
+            fetch_some(&me.fetcher)
             me.job.kernels.forward(&me.plans[0].forward, rows, units_of(me, panel), me.scratch)
+            fetch_some(&me.fetcher)
             me.job.kernels.partial_scores(&me.plans[1].forward, rows, units_of(me, panel), share_of_scores(me, panel))
 
 
@@ -126,10 +129,12 @@ cdef void run_backward(Worker *me) noexcept nogil:
     hidden.update = output.update = me.step.update
     for panel in range(panels.begin, panels.end):
         output.variance_loss = me.job.variance_loss + panel * me.job.variance_stride  # whichever thread has the panel
+        fetch_some(&me.fetcher)
         kernels.backward(output, units_of(me, panel), me.plans[1].units, me.scratch)
     if hidden.input.dense.data:
         hidden.density = aux_density(kernels.count_nonzeros(hidden.input.dense, me.rows, inputs), hidden.rows,
                                      hidden.inputs)
+    fetch_some(&me.fetcher)
     kernels.backward(hidden, inputs, me.plans[0].units, me.scratch)
 
 

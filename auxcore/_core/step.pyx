@@ -10,6 +10,7 @@ of the blocks, each pass first hands over what the next needs: see relay.h.
 from auxcore._core.cuts cimport *
 from auxcore._core.engine cimport *
 from auxcore._core.job cimport FORWARD_ROWS, LayerPlan, Stage
+from auxcore._core.next_batch cimport fetch_some
 from auxcore._core.plan cimport layer_to_update
 from auxcore._core.relay cimport block_cut, hand_over, hand_over_rest, meet, open_relay, overlap, relay, span_of
 from auxcore._core.team cimport team_wait
@@ -112,6 +113,7 @@ cdef void forward_pass(Worker *me, relay *link) noexcept nogil:
         if must_meet or plan.forward_cuts.ways > 1 or groups:
             hand_over_rest(link, plan.forward.input.dense, plan.input_made, plan.forward_cuts.input, held)
             meet(link)
+        fetch_some(&me.fetcher)
         if groups:
             forward_by_inputs(me, plan, groups, link)
         else:
@@ -165,6 +167,7 @@ cdef void backward_pass(Worker *me, relay *link) noexcept nogil:
             plan.backward.density = tallied_density(me, l)
         if plan.evicts_weights:
             evict_weights(plan.forward.layer, plan.updated_inputs, plan.updated_units)
+        fetch_some(&me.fetcher)
         me.job.kernels.backward(&plan.backward, plan.updated_inputs, plan.updated_units, me.scratch)
         if plan.backward.groups:
             add_groups_deltas(me, plan, link)

@@ -113,7 +113,7 @@ cdef class Workspace:
 
     cdef void equip(self, Worker *worker, aux_team team) noexcept nogil:
         cdef float *own = self.scratch + team.index * self.scratch_size
-        worker.job, worker.team = self.job, team
+        worker.job, worker.team, worker.rows = self.job, team, aux_span(0, 0)
         worker.plans, worker.scratch = <LayerPlan *>own, own + self.plans_size
 
     cdef int lay_out_stages(self, Stage *stages) except -1:

@@ -26,8 +26,8 @@ INLINE ivec read_runs_of(const bool DOUBLES, const bool TRANSFORMS, const aux_tr
     for (int r = 0; r < runs.rows; r++) {
       const aux_matrix run = {.data = runs.cells[r], .doubles = DOUBLES};
       float values[LANES];
-      if (done * size % CACHE_LINE == 0)
-        UNROLL for (ptrdiff_t byte = 0; byte < LANES * size; byte += CACHE_LINE)
+      if (done * size % AUX_CACHE_LINE == 0)
+        UNROLL for (ptrdiff_t byte = 0; byte < LANES * size; byte += AUX_CACHE_LINE)
           prefetch_to_l2((uintptr_t)runs.later[r] + (uintptr_t)(done * size + byte));
       /* Of a fixed length, so that compilers vectorise it with no tail. */
       _Pragma("GCC unroll 1") for (ptrdiff_t j = 0; j < LANES; j++)
@@ -90,7 +90,7 @@ INLINE int rows_ahead(const row_source *source) {
 
 INLINE void fetch_row(const row_source *source, int row) {
   if (row >= source->fetch_until || !source->selection.index || !has_runs(source->matrix)) return;
-  prefetch_bytes(cells_of(source, row), (ptrdiff_t)source->columns * (source->matrix->doubles ? 8 : 4));
+  aux_prefetch_bytes(cells_of(source, row), (ptrdiff_t)source->columns * (source->matrix->doubles ? 8 : 4));
 }
 
 INLINE bool is_short(const row_source *source) {

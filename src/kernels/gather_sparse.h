@@ -35,8 +35,8 @@ INLINE void fetch_csr_rows_after(const aux_matrix *matrix, aux_selection selecti
     __builtin_prefetch((const char *)matrix->indptr + aux_selected(selection, row + 2 * ROWS_AHEAD) * index_size);
   const int64_t source = aux_selected(selection, row + ROWS_AHEAD), first = csr_integer(matrix, matrix->indptr, source);
   const int count = aux_min(FETCHED_ENTRIES, (int)(csr_integer(matrix, matrix->indptr, source + 1) - first));
-  prefetch_bytes((const char *)matrix->indices + first * index_size, count * index_size);
-  prefetch_bytes((const char *)matrix->data + first * value_size, count * value_size);
+  aux_prefetch_bytes((const char *)matrix->indices + first * index_size, count * index_size);
+  aux_prefetch_bytes((const char *)matrix->data + first * value_size, count * value_size);
 }
 
 static bool gather_lists(const aux_model *model, const aux_matrix *shared, aux_selection selection, aux_span rows,

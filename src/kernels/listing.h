@@ -58,8 +58,8 @@ static void list_dense_by_unit(aux_block values, aux_block slopes, int rows, aux
   aux_block marked = {scratch, LANES}, columns = {scratch + LANES * aux_padded(rows), aux_padded(rows)};
   for (int first = units.begin; first < units.end; first += LANES) {
     for (int row = 0; row < rows; row++) {
-      prefetch_to_l2((uintptr_t)(aux_row(values, row) + first) + 2 * CACHE_LINE);
-      if (slopes.data) prefetch_to_l2((uintptr_t)(aux_row(slopes, row) + first) + 2 * CACHE_LINE);
+      prefetch_to_l2((uintptr_t)(aux_row(values, row) + first) + 2 * AUX_CACHE_LINE);
+      if (slopes.data) prefetch_to_l2((uintptr_t)(aux_row(slopes, row) + first) + 2 * AUX_CACHE_LINE);
       vstore(aux_row(marked, row), load_marked(values, slopes, row, first));
     }
     transpose(marked.data, LANES, rows, LANES, columns);

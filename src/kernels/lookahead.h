@@ -1,6 +1,5 @@
 /* Weights come from memory while arithmetic runs: each turn of a tile's inner loop fetches a little of what is next.
  * Addresses are integers because they may run past an array, which a prefetch ignores. */
-enum { CACHE_LINE = 64 };
 
 typedef struct { uintptr_t at, step; } lookahead;
 
@@ -8,12 +7,7 @@ typedef struct { uintptr_t at, step; } lookahead;
 INLINE void prefetch_to_l2(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
 
 INLINE void prefetch_run(const float *start, int count) {
-  for (int at = 0; at < count; at += CACHE_LINE / sizeof(float)) prefetch_to_l2((uintptr_t)(start + at));
-}
-
-INLINE void prefetch_bytes(const void *start, ptrdiff_t count) {
-  for (uintptr_t at = (uintptr_t)start & -(uintptr_t)CACHE_LINE; at < (uintptr_t)start + count; at += CACHE_LINE)
-    prefetch_to_l2(at);
+  for (int at = 0; at < count; at += AUX_CACHE_LINE / sizeof(float)) prefetch_to_l2((uintptr_t)(start + at));
 }
 
 /* The panel after the one at `first`, where a block is too large to be in cache; otherwise nothing. */
@@ -24,13 +18,13 @@ INLINE aux_block panel_after(aux_block block, int rows, int first, int end) {
 
 /* Asking for ownership at once saves a second trip where another core has read the line. */
 INLINE void prefetch_to_write(const float *start, int count) {
-  for (int at = 0; at < count; at += CACHE_LINE / sizeof(float)) __builtin_prefetch(start + at, 1, 2);
+  for (int at = 0; at < count; at += AUX_CACHE_LINE / sizeof(float)) __builtin_prefetch(start + at, 1, 2);
 }
 
 /* Covers `floats` floats from `start` in `turns` turns, as far as one cache line a turn allows. */
 INLINE lookahead look_ahead(const float *start, size_t floats, size_t turns) {
   size_t step = floats * sizeof(float) / (turns + 1) + 1;
-  return (lookahead){(uintptr_t)start, step < CACHE_LINE ? step : CACHE_LINE};
+  return (lookahead){(uintptr_t)start, step < AUX_CACHE_LINE ? step : AUX_CACHE_LINE};
 }
 
 INLINE void advance(lookahead *ahead) {
