@@ -311,9 +311,12 @@ def average_decay(average_weights: bool | float) -> float:
 
 
 def _shuffled(examples: CheckedExamples, seed: int, epoch: int) -> NDArray[Any]:
-    order = np.empty(len(examples.rows), row_type(examples.X.n_rows))
-    for span in spans(len(order)):
-        order[span] = examples.rows[span]
+    if len(examples.rows) <= block_height():
+        order = examples.rows[:].copy()  # in the kernels' type, since they get a block of it anyway
+    else:
+        order = np.empty(len(examples.rows), row_type(examples.X.n_rows))
+        for span in spans(len(order)):
+            order[span] = examples.rows[span]
     shuffle(order, seed, epoch)
     return order
 

@@ -18,7 +18,11 @@ def draw(neuron, seed, step, position, place, rows, units, sampling=False):
     """The r of each row and unit."""
     unit = np.arange(units)
     tag = step >> 32 | position << 12 | place << 28 | int(sampling) << 31
-    words = philox([unit // 64 * 16 + unit % 16, np.arange(rows)[:, None], step & 0xFFFFFFFF, tag], seed)
+    row = np.arange(rows)[:, None]
+    in_pairs = neuron.is_dropout and not sampling
+    words = philox([unit // 64 * 16 + unit % 16, row // 2 if in_pairs else row, step & 0xFFFFFFFF, tag], seed)
+    if in_pairs:
+        words = np.where(row % 2, words << 16 | words >> 16, words)
 
     def word(which):
         return np.take_along_axis(words, np.broadcast_to(which, (1, rows, units)), 0)[0]

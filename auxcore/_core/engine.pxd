@@ -140,6 +140,7 @@ cdef extern from "engine.h" nogil:
         void philox(uint32_t *, uint64_t) noexcept nogil
     ctypedef struct aux_team:
         int index, size
+        void *slots
     ctypedef struct aux_request:
         const aux_kernels *kernels
         const aux_model *model

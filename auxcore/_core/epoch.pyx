@@ -3,14 +3,14 @@
 import numpy as np
 
 from cpython.exc cimport PyErr_CheckSignals
-from cython.parallel cimport parallel, threadid
-from libc.math cimport pow, sqrt
+from cython.parallel cimport parallel
+from libc.math cimport INFINITY, pow, sqrt
 from libc.stdint cimport int64_t, uint64_t
 
 from auxcore._core cimport runtime
 from auxcore._core.engine cimport *
 from auxcore._core.job cimport BY_PANELS, BY_SLICES, WHOLE, Job, Step, Worker
-from auxcore._core.matrix cimport Matrix, address, aligned_zeros
+from auxcore._core.matrix cimport Matrix, address
 from auxcore._core.model cimport Model
 from auxcore._core.next_batch cimport batch_fetcher, fetcher_of
 from auxcore._core.pace cimport Pace
@@ -125,25 +125,25 @@ cdef class EpochRunner:
     cdef int run_team(self, int64_t end, int threads, double seconds) except -1:
         """Runs batches up to `end`, or for about `seconds`."""
         self.workspace.make_room_for(threads)
-        slot_memory = aligned_zeros(2 * threads * sizeof(team_slot), np.uint8)  # the team's, then the crews'
-        cdef team_slot *slots = <team_slot *>address(slot_memory)
-        cdef double[::1] worked = np.full(threads, np.inf)
-        cdef double start = wall_seconds()
+        cdef team_slot *slots = self.workspace.fresh_team_slots(threads)
+        cdef double least_worked = INFINITY, start = wall_seconds()
+        cdef int member
         cdef const aux_layer *first = self.job.model.layers
         if self.job.stages[0].missed:
             end = min(end, self.next_batch + 1 + <int64_t>(MOST_POSTPONED / first.inputs / first.units))
         self.stop_before = end
         with nogil, parallel(num_threads=threads):
-            worked[threadid()] = self.work_as(join_team(slots, NULL), start + seconds)
-        runtime.report_stall(threads, wall_seconds() - start, min(worked))
+            self.work_as(join_team(slots, NULL), start + seconds)
+        for member in range(threads):  # OpenMP may have started fewer
+            least_worked = min(least_worked, slots[member].seconds_worked or INFINITY)
+        runtime.report_stall(threads, wall_seconds() - start, least_worked)
         rows_done = min(self.n_rows, self.stop_before * self.batch_size) - self.next_batch * self.batch_size
         self.pace.record(wall_seconds() - start, <double>rows_done / self.batch_size)
         self.steps_taken += self.stop_before - self.next_batch
         self.next_batch = self.stop_before
         return 0
 
-    cdef double work_as(self, aux_team team, double deadline) noexcept nogil:
-        """Returns the CPU time that this thread got."""
+    cdef void work_as(self, aux_team team, double deadline) noexcept nogil:
         cdef double cpu_start = thread_seconds()
         cdef uint64_t mode = runtime.flush_denormals()
         cdef int64_t batch = self.next_batch, between_looks = 1 + <int64_t>(WORTH_A_LOOK_AT_THE_CLOCK / self.work)
@@ -185,7 +185,7 @@ cdef class EpochRunner:
             step.update += 1
             catch_up(&me, True)
         runtime.restore_denormals(mode)
-        return thread_seconds() - cpu_start
+        (<team_slot *>team.slots)[team.index].seconds_worked = thread_seconds() - cpu_start
 
     cdef inline void look_ahead(self, Worker *me, int64_t batch) noexcept nogil:
         """One thread wrote the epoch's order and constants, so the others find them in a distant cache."""

@@ -7,9 +7,15 @@ ctypedef fused row_number:
     int64_t
 
 
-def shuffle(row_number[::1] order, uint64_t seed, uint64_t epoch):
+def shuffle(order, uint64_t seed, uint64_t epoch):
     """Fisher-Yates on SplitMix64, in place. NumPy's shuffle would take a tenth of a small network's epoch."""
-    cdef uint64_t state = mixed(mixed(seed) + epoch)
+    if order.itemsize == 4:  # Cython's own choice of type takes as long as a step of such a network
+        swap_rows[uint32_t](order, mixed(mixed(seed) + epoch))
+    else:
+        swap_rows[int64_t](order, mixed(mixed(seed) + epoch))
+
+
+cdef void swap_rows(row_number[::1] order, uint64_t state) noexcept:
     cdef int64_t i, j
     for i in range(order.shape[0]):
         state += 0x9E3779B97F4A7C15ULL

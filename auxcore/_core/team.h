@@ -24,7 +24,8 @@ enum { HAS_OPENMP = 0 };
 /* Two cache lines, since CPUs fetch them in pairs. */
 typedef struct {
   _Atomic uint64_t rounds;
-  char padding[120];
+  double seconds_worked; /* CPU time, once its thread is done */
+  char padding[112];
 } team_slot;
 
 static inline double seconds_on(clockid_t clock) {

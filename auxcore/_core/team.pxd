@@ -3,7 +3,7 @@ from auxcore._core.engine cimport aux_team
 cdef extern from "team.h" nogil:
     enum: HAS_OPENMP
     ctypedef struct team_slot:
-        pass
+        double seconds_worked
     int omp_get_max_threads()
     double wall_seconds()
     double thread_seconds()

@@ -4,6 +4,7 @@ import numpy as np
 
 from libc.math cimport sqrt
 from libc.stdint cimport int32_t
+from libc.string cimport memset
 
 from auxcore._core.engine cimport *
 from auxcore._core.job cimport BY_PANELS, BY_SLICES, FORWARD_ROWS, WHOLE
@@ -99,6 +100,7 @@ cdef class Workspace:
         if threads > self.threads:
             self.scratch_memory = aligned_zeros(threads * self.scratch_size)
             self.scratch = <float *>address(self.scratch_memory)
+            self.team_slots = aligned_zeros(2 * threads * sizeof(team_slot), np.uint8)  # the team's, then the crews'
             self.tallies = aligned_zeros(threads * job.tally_stride, np.int32)
             job.tallies, self.threads = <int32_t *>address(self.tallies), threads
         if sets > self.stage_sets:
@@ -110,6 +112,9 @@ cdef class Workspace:
             self.lay_out_stages(job.stages + self.stage_sets * job.model.n_layers)
             self.stage_sets += 1
         return 0
+
+    cdef team_slot *fresh_team_slots(self, int threads) noexcept:
+        return <team_slot *>memset(address(self.team_slots), 0, 2 * threads * sizeof(team_slot))
 
     cdef void equip(self, Worker *worker, aux_team team) noexcept nogil:
         cdef float *own = self.scratch + team.index * self.scratch_size
@@ -184,10 +189,10 @@ cdef class Workspace:
     cdef double take_loss(self, int rows) noexcept:
         """The summed loss of the batches since the last call, all of which had `rows` rows."""
         cdef double total = 0
-        cdef ptrdiff_t i
-        # By panels, every thread takes the same loss.
-        for i in range(self.job.row_stride * (1 if self.job.split == BY_PANELS else self.job.parts)):
-            total, self.job.row_loss[i] = total + self.job.row_loss[i], 0
+        cdef ptrdiff_t i, part
+        for part in range(1 if self.job.split == BY_PANELS else self.job.parts):  # by panels, all take the same loss
+            for i in range(part * self.job.row_stride, part * self.job.row_stride + self.job.slice_rows):
+                total, self.job.row_loss[i] = total + self.job.row_loss[i], 0
         for i in range(self.variance_size):
             total, self.job.variance_loss[i] = total + self.job.variance_loss[i], 0
         return rows * total

@@ -10,22 +10,44 @@ INLINE float noise_level(noise_site site) {
   return site.draw->levels ? site.draw->levels[site.position * AUX_MAX_STACK + site.place] : 1;
 }
 
-INLINE void drop_cells(int w, const uvec words[][4], int rows, ivec threshold, vec gain, aux_block cells, int unit) {
-  _Pragma("GCC unroll 4") for (int row = 0; row < rows; row++) {
-    float *at = aux_row(cells, row) + unit;
-    vstore(at, vkeep(~bernoulli(words[row][w], threshold), vload(at) * gain));
+/* In training, a counter's words serve the dropout of two rows: see word_for_row. */
+INLINE bool rows_pair_up(noise_site site) { return site.noise->kind == AUX_DROPOUT && !site.draw->sampling; }
+
+/* Returns whether the first of the rows is the second of a pair. */
+INLINE bool draw_for_rows(noise_site site, int row, int count, ivec unit, uvec words[][4]) {
+  const uint32_t first = site.draw->first_row + (uint32_t)row;
+  if (!rows_pair_up(site)) {
+    draw_words(site.draw, site.position, site.place, site.draw->first_row, row, count, unit, words);
+    return false;
   }
+  draw_words(site.draw, site.position, site.place, first / 2, 0, ((int)(first % 2) + count + 1) / 2, unit, words);
+  return first % 2;
+}
+
+INLINE void drop_vector(float *at, uvec bits, ivec threshold, vec gain) {
+  vstore(at, vkeep(~bernoulli(bits, threshold), vload(at) * gain));
+}
+
+INLINE void drop_cells(bool paired, bool odd, int w, const uvec words[][4], int rows, ivec threshold, vec gain,
+                       aux_block cells, int unit) {
+  float *at = cells.data + unit;
+  if (odd) drop_vector(at, word_for_row((*words++)[w], true), threshold, gain), at += cells.stride, rows--;
+  _Pragma("GCC unroll 2") for (; paired && rows >= 2; rows -= 2, words++)
+    UNROLL for (int half = 0; half < 2; half++, at += cells.stride)
+      drop_vector(at, word_for_row((*words)[w], half), threshold, gain);
+  _Pragma("GCC unroll 4") for (; rows > 0; rows--, words++, at += cells.stride)
+    drop_vector(at, (*words)[w], threshold, gain);
 }
 
 /* Applies word w of each row's counters to the vector of units that it serves. */
-INLINE void apply_words(noise_site site, int w, const uvec words[][4], int rows, aux_block values, aux_block slope,
-                        int unit) {
+INLINE void apply_words(noise_site site, int w, const uvec words[][4], bool odd, int rows, aux_block values,
+                        aux_block slope, int unit) {
   const aux_noise_kind kind = site.noise->kind;
   const vec u = vload(site.noise->weight + unit) * (kind == AUX_DROPOUT ? 1 : noise_level(site));
   const ivec threshold = kind <= AUX_KICK ? threshold_of(vload(site.noise->rate + unit)) : (ivec){0};
   if (kind == AUX_DROPOUT) {
-    drop_cells(w, words, rows, threshold, u, values, unit);
-    if (slope.data) drop_cells(w, words, rows, threshold, u, slope, unit);
+    drop_cells(rows_pair_up(site), odd, w, words, rows, threshold, u, values, unit);
+    if (slope.data) drop_cells(rows_pair_up(site), odd, w, words, rows, threshold, u, slope, unit);
     return;
   }
   for (int row = 0; row < rows; row++) {
@@ -43,10 +65,10 @@ static void sample_noise(noise_site site, aux_block values, aux_block slope, aux
       for (int first = group; first < aux_min(group + RANDOM_WORD_STEP, units.end); first += LANES) {
         const int count = aux_min(DRAWN_ROWS, rows.end - row);
         const int used = aux_min(4, (units.end - first + RANDOM_WORD_STEP - 1) / RANDOM_WORD_STEP);
-        draw_words(site.draw, site.position, site.place, row, count, first + vlanes(), words);
+        const bool odd = draw_for_rows(site, row, count, first + vlanes(), words);
         if (site.noise->kind == AUX_GAUSSIAN) make_gaussian(words, count, used);
         for (int w = 0; w < used; w++)
-          apply_words(site, w, words, count, aux_rows_from(values, row), aux_rows_from(slope, row),
+          apply_words(site, w, words, odd, count, aux_rows_from(values, row), aux_rows_from(slope, row),
                       first + w * RANDOM_WORD_STEP);
       }
 }
@@ -80,10 +102,10 @@ static void drop_listed(noise_site site, const aux_lists *lists, int row) {
     ivec present = vlanes() < end - e, unit = vload_int(lists->index + e) & present;
     uvec words[CHAINED_ROWS][4], bits = {0};
     vec rate = {0}, gain = {0};
-    draw_words(site.draw, site.position, site.place, row, 1, unit, words);
+    const bool odd = draw_for_rows(site, row, 1, unit, words);
     UNROLL for (int w = 0; w < 4; w++) bits |= words[0][w] & (uvec)((unit >> 4 & 3) == w);
     UNROLL for (int i = 0; i < LANES; i++) rate[i] = noise->rate[unit[i]], gain[i] = noise->weight[unit[i]];
-    vec value = vkeep(present & ~bernoulli(bits, threshold_of(rate)), vload(lists->value + e) * gain);
+    vec value = vkeep(present & ~bernoulli(word_for_row(bits, odd), threshold_of(rate)), vload(lists->value + e) * gain);
     kept += vcompress(value, unit, lists->value + kept, lists->index + kept);
   }
   lists->end[row] = kept;

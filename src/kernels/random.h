@@ -47,9 +47,10 @@ INLINE void draw_rows(const int ROWS, const bool SAMPLES, const aux_draw *draw, 
 
 /* The words of `count` rows from `row` on; `words` has room for a multiple of CHAINED_ROWS. Rows of one step
  * differ in a single word, which lets the compiler share four of the first six products. */
-static __attribute__((noinline)) void draw_words(const aux_draw *shared, int position, int place, int row, int count,
-                                                 ivec unit, uvec words[][4]) {
-  const aux_draw draw = *shared;
+static __attribute__((noinline)) void draw_words(const aux_draw *shared, int position, int place, uint32_t first_row,
+                                                 int row, int count, ivec unit, uvec words[][4]) {
+  aux_draw draw = *shared;
+  draw.first_row = first_row;
   /* The last counter word: 12 high bits of the step, 16 of position, 3 of place in the stack, 1 of stream. */
   const uint32_t tag = (uint32_t)position << 12 | (uint32_t)place << 28 | (uint32_t)draw.sampling << 31;
   int r = 0;
@@ -58,6 +59,10 @@ static __attribute__((noinline)) void draw_words(const aux_draw *shared, int pos
   for (; count - r > 2; r += CHAINED_ROWS) draw_rows(CHAINED_ROWS, false, &draw, tag, row + r, unit, words + r);
   for (; r < count; r++) draw_rows(1, false, &draw, tag, row + r, unit, words + r);
 }
+
+/* Rows 2 n and 2 n + 1 can split the words of row n's counter. Each leads with its own 16 bits, and the other's only
+ * break a tie. So a row's mask has just the distribution that it would have alone, and with it the expected gradient. */
+INLINE uvec word_for_row(uvec word, bool odd) { return odd ? word << 16 | word >> 16 : word; }
 
 /* True with probability `rate`, to 24 bits: never at 0 and always at 1. */
 INLINE ivec threshold_of(vec rate) {

@@ -4,33 +4,50 @@
  * ratios, output k has the variance  sum_i c_i e_i^2 w_ik^2,  which the expected squared error adds to the squared
  * error of the mean. */
 
-INLINE void thin_rows(const int ROWS, aux_block input, int row, int inputs, const float *weights, float bias,
-                      float *scores, ptrdiff_t score_stride) {
-  vec sum[4][2] = {0}, whole[4];
-  const float *x = aux_row(input, row);
-  int i = 0;
-  for (; i + LANES < inputs; i += 2 * LANES)
+/* scores[row * row_step + k * unit_step], for unit k's weights in row k of `weights`. */
+typedef struct {
+  aux_block input, weights;
+  int rows, inputs, units;
+  const float *bias;
+  float *scores;
+  ptrdiff_t row_step, unit_step;
+} thin_product;
+
+/* Adding up the lanes is a long chain, so a tile has as many sums as the registers allow, or a vector has lanes. */
+enum { THIN_SUMS = REGISTERS / 4 < LANES ? REGISTERS / 4 : LANES };
+
+INLINE void thin_tile(const int ROWS, const int UNITS, const thin_product *p, int row, int unit) {
+  vec sum[THIN_SUMS][2] = {0}, whole[THIN_SUMS];
+  const float *x = aux_row(p->input, row), *w = aux_row(p->weights, unit);
+  const ptrdiff_t x_stride = p->input.stride, w_stride = p->weights.stride;
+  for (const float *end = w + p->inputs; w < end; x += 2 * LANES, w += 2 * LANES)
     UNROLL for (int v = 0; v < 2; v++) {
-      vec w = vload(weights + i + v * LANES);
-      UNROLL for (int r = 0; r < ROWS; r++) sum[r][v] = vfma(vload(x + r * input.stride + i + v * LANES), w, sum[r][v]);
+      if (v && w + LANES >= end) break;
+      UNROLL for (int r = 0; r < ROWS; r++) {
+        vec input = vload(x + r * x_stride + v * LANES);
+        if (UNITS > 1) input = vin_register(input);
+        UNROLL for (int k = 0; k < UNITS; k++)
+          sum[r * UNITS + k][v] = vfma(input, vload(w + k * w_stride + v * LANES), sum[r * UNITS + k][v]);
+      }
     }
-  UNROLL for (int r = 0; r < ROWS; r++) {
-    if (i < inputs) sum[r][0] = vfma(vload(x + r * input.stride + i), vload(weights + i), sum[r][0]);
-    whole[r] = sum[r][0] + sum[r][1];
-  }
-  const vec totals = vsum_some(ROWS, whole) + bias;
-  UNROLL for (int r = 0; r < ROWS; r++) scores[(row + r) * score_stride] = totals[r];
+  UNROLL for (int i = 0; i < ROWS * UNITS; i++) whole[i] = sum[i][0] + sum[i][1];
+  vec bias;
+  UNROLL for (int i = 0; i < LANES; i++) bias[i] = p->bias[unit + i % UNITS];
+  const vec totals = vsum_some(ROWS * UNITS, whole) + bias;
+  UNROLL for (int i = 0; i < ROWS * UNITS; i++)
+    p->scores[(row + i / UNITS) * p->row_step + (unit + i % UNITS) * p->unit_step] = totals[i];
 }
 
-/* scores[row * row_step + k * unit_step], for unit k's weights in row k of `weights`. */
-static void thin_product(aux_block input, int rows, int inputs, aux_block weights, int units, const float *bias,
-                         float *scores, ptrdiff_t row_step, ptrdiff_t unit_step) {
-  for (int row = 0, step; row < rows; row += step) {
-    step = rows - row >= 4 ? 4 : 1;
-    for (int k = 0; k < units; k++)
-      if (step == 4) thin_rows(4, input, row, inputs, aux_row(weights, k), bias[k], scores + k * unit_step, row_step);
-      else thin_rows(1, input, row, inputs, aux_row(weights, k), bias[k], scores + k * unit_step, row_step);
-  }
+INLINE void thin_strip_forward(const int UNITS, const thin_product *p, int unit) {
+  const int ROWS = THIN_SUMS / UNITS;
+  int row = 0;
+  for (; p->rows - row >= ROWS; row += ROWS) thin_tile(ROWS, UNITS, p, row, unit);
+  for (; row < p->rows; row++) thin_tile(1, UNITS, p, row, unit);
+}
+
+static __attribute__((noinline)) void multiply_thin(const thin_product *p) {
+  for (int unit = 0; unit + 2 <= p->units; unit += 2) thin_strip_forward(2, p, unit);
+  if (p->units % 2) thin_strip_forward(1, p, p->units - 1);
 }
 
 /* Only a layer's last inputs bring the biases to their share of the scores. */
@@ -47,8 +64,8 @@ static void thin_scores(const aux_layer *layer, aux_block input, int rows, aux_s
   if (!layer->by_unit) transpose(layer->weights + inputs.begin * AUX_PAD, AUX_PAD, count, layer->units, weights);
   for (int row = 0; row < rows; row++)
     UNROLL for (int j = 0; j < AUX_PAD; j += LANES) vstore(aux_row(scores, row) + j, vsplat(0));
-  const float *biases = biases_after(layer, inputs, 0);
-  thin_product(input, rows, count, weights, layer->units, biases, scores.data, scores.stride, 1);
+  multiply_thin(&(thin_product){input, weights, rows, count, layer->units, biases_after(layer, inputs, 0), scores.data,
+                                scores.stride, 1});
 }
 
 /* What some inputs add to the scores of a layer that is stored by unit, in as few cache lines as they fit. */
@@ -59,8 +76,8 @@ static void partial_scores(const aux_forward *pass, aux_span rows, aux_span inpu
   /* Other cores have read these lines, and those of the rows that come next. */
   for (int k = 0; k < layer->units; k++)
     prefetch_to_write(aux_row(by_unit, k) + rows.begin, 2 * (rows.end - rows.begin));
-  thin_product(input, rows.end - rows.begin, inputs.end - inputs.begin, weights, layer->units,
-               biases_after(layer, inputs, 0), by_unit.data + rows.begin, 1, by_unit.stride);
+  multiply_thin(&(thin_product){input, weights, rows.end - rows.begin, inputs.end - inputs.begin, layer->units,
+                                biases_after(layer, inputs, 0), by_unit.data + rows.begin, 1, by_unit.stride});
 }
 
 static void variance_by_unit(const aux_layer *layer, const float *ratio, aux_block input, int rows,
