@@ -146,6 +146,34 @@ def test_a_bad_cell_is_named(instruction_set, form, value, name):
     assert_bad_input(f"{name} at row 59, column 5", form(bad))
 
 
+@pytest.mark.parametrize("scales", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, sparse.csr_array])
+@pytest.mark.parametrize("columns", [3, 4, 8, 15, 16, 17, 33, 260, 275])
+def test_every_cell_is_read_and_checked_at_any_width(instruction_set, rng, columns, form, dtype, scales):
+    values = (rng.integers(-3, 4, (7, columns)) / 4).astype(dtype)
+    transform = ColumnTransform(columns, scale=np.arange(1, columns + 1)) if scales else None
+    network, rows = Network(columns, [Layer(2)], transform=transform), [5, 0, 6, 6, 2, 1]
+    assert_array_equal(network.inputs(form(values), rows), values[rows] * (transform.scale if scales else 1))
+    for row, column in [(0, 0), (3, columns // 2), (4, columns - 1), (6, columns - 1)]:
+        bad = values.copy()
+        bad[row, column] = np.inf
+        with pytest.raises(ValueError, match=f"infinity at row {row}, column {column}"):
+            network.predict(form(bad))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+@pytest.mark.parametrize("hidden", [20, 256])
+def test_a_long_table_whose_rows_are_fetched_ahead_trains_like_any_other(rng, hidden, threads):
+    long_X, results = rng.normal(size=(40_001, 7)), []
+    for given_X in (long_X, np.asfortranarray(long_X)):
+        network = Network(7, [Layer(hidden), Layer(1, "identity")], seed=0)
+        with runtime.override(threads=threads):
+            Trainer(network, batch_size=50).fit(given_X, long_X[:, :1], epochs=1)
+        results.append(weights_of(network))
+    assert_array_equal(*results)
+
+
 @pytest.mark.parametrize(
     ("message", "bad"),
     [

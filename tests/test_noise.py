@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import reference
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy import sparse, stats
 from small_networks import classifier, copying, labelled, weights_of
 
 from auxcore import SGD, AuxiliaryNeuron, Dropout, Gaussian, Layer, Network, Trainer
@@ -78,6 +78,23 @@ def test_gaussian_noise_is_normal_and_independent_between_units_rows_and_samples
         assert abs(np.corrcoef(moment.T) - np.eye(UNITS)).max() < SIGMAS / np.sqrt(DRAWS)
     for lag in (1, 200):
         assert abs((values[lag:] * values[:-lag]).mean()) < SIGMAS / np.sqrt(values.size)
+
+
+def training_masks(rate, rows, units, form):
+    """Only row j has an error in output j, so that output's gradient shows the row's inputs."""
+    weights = [(np.zeros((units, rows)), np.zeros(rows))]
+    network = Network(units, [Layer(rows, "identity")], Dropout(rate), seed=0, weights=weights)
+    return network.loss_and_gradient(form(np.ones((rows, units))), np.eye(rows))[1][0][0].T == 0
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("rate", [0.01, 0.3, 0.5, 0.9])
+def test_training_masks_have_their_rate_and_are_uncorrelated_between_rows(instruction_set, form, rate):
+    rows, units = 41, DRAWS
+    dropped = training_masks(rate, rows, units, form)
+    for half in (dropped[::2], dropped[1::2]):
+        assert half.mean() == pytest.approx(rate, abs=SIGMAS * np.sqrt(rate * (1 - rate) / half.size))
+    assert abs(np.corrcoef(dropped) - np.eye(rows)).max() < SIGMAS / np.sqrt(units)
 
 
 def test_stacked_noises_and_layers_draw_their_own_bits():

@@ -105,7 +105,8 @@ static void drop_listed(noise_site site, const aux_lists *lists, int row) {
     const bool odd = draw_for_rows(site, row, 1, unit, words);
     UNROLL for (int w = 0; w < 4; w++) bits |= words[0][w] & (uvec)((unit >> 4 & 3) == w);
     UNROLL for (int i = 0; i < LANES; i++) rate[i] = noise->rate[unit[i]], gain[i] = noise->weight[unit[i]];
-    vec value = vkeep(present & ~bernoulli(word_for_row(bits, odd), threshold_of(rate)), vload(lists->value + e) * gain);
+    const ivec dropped = bernoulli(word_for_row(bits, odd), threshold_of(rate));
+    vec value = vkeep(present & ~dropped, vload(lists->value + e) * gain);
     kept += vcompress(value, unit, lists->value + kept, lists->index + kept);
   }
   lists->end[row] = kept;

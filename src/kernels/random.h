@@ -61,7 +61,7 @@ static __attribute__((noinline)) void draw_words(const aux_draw *shared, int pos
 }
 
 /* Rows 2 n and 2 n + 1 can split the words of row n's counter. Each leads with its own 16 bits, and the other's only
- * break a tie. So a row's mask has just the distribution that it would have alone, and with it the expected gradient. */
+ * break a tie. So a row's mask has the same distribution as with words of its own. */
 INLINE uvec word_for_row(uvec word, bool odd) { return odd ? word << 16 | word >> 16 : word; }
 
 /* True with probability `rate`, to 24 bits: never at 0 and always at 1. */
