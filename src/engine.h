@@ -14,6 +14,7 @@ enum {
   AUX_CACHED_WEIGHTS = 1 << 17, /* a layer with no more than this stays in cache */
   AUX_THIN_UNITS = 4,     /* a layer with no more than this takes the thin tile */
   AUX_PROBED_ROWS = 4,    /* of a batch, whose non-zeros choose the tile */
+  AUX_ROWS_ABREAST = 4,   /* of the caller's matrix, that are read at once */
   AUX_MAX_DEPTH_BLOCKS = 64,
   AUX_BAND_ROWS = 128,
   AUX_PENDING_DOTS = 2 * AUX_BAND_ROWS, /* the longest list whose gradient is passed back */
@@ -42,12 +43,18 @@ typedef struct { int32_t *begin, *end, *index; float *value; } aux_lists;
 /* A layer's input: lists of non-zeros by row where dense.data is NULL. */
 typedef struct { aux_block dense; aux_lists lists; } aux_batch;
 
+typedef enum {
+  AUX_NOT_INTEGERS,
+  AUX_BOOL, AUX_INT8, AUX_UINT8, AUX_INT16, AUX_UINT16, AUX_INT32, AUX_UINT32, AUX_INT64, AUX_UINT64
+} aux_integers;
+
 /* The caller's data: strided, or CSR with sorted, distinct indices where indptr is set. */
 typedef struct {
   const void *data, *indices, *indptr;
   ptrdiff_t row_stride, column_stride; /* in elements */
   bool doubles, wide_indices;
-  int longest_row; /* entries, for CSR */
+  aux_integers integers; /* CSR has floats or doubles only */
+  int longest_row;       /* entries, for CSR */
 } aux_matrix;
 
 /* Batch row b is the matrix's row index[first + b], or first + b without an index. */
@@ -204,6 +211,9 @@ static inline float *aux_row(aux_block block, int row) { return block.data + row
 static inline aux_block aux_rows_from(aux_block block, int row) {
   return block.data ? (aux_block){aux_row(block, row), block.stride} : block;
 }
+static inline int aux_cell_bytes(const aux_matrix *matrix) {
+  return matrix->integers ? 1 << aux_max(0, (int)matrix->integers - AUX_INT8) / 2 : matrix->doubles ? 8 : 4;
+}
 static inline int64_t aux_selected(aux_selection selection, int row) {
   return selection.index ? selection.index[selection.first + row] : selection.first + row;
 }
@@ -245,6 +255,7 @@ static inline size_t aux_forward_scratch(int rows, int listed_inputs) {
   return (size_t)aux_padded(rows) * (AUX_MAX_DEPTH_BLOCKS + 3) +
          2 * ((size_t)rows * aux_padded(listed_inputs) + AUX_PAD) + 4 * (size_t)aux_padded(listed_inputs);
 }
+static inline size_t aux_loss_scratch(int outputs) { return AUX_ROWS_ABREAST * (size_t)aux_padded(outputs); }
 /* Enough for any shorter batch too, which sweeps more inputs at once. */
 static inline size_t aux_backward_scratch(int rows) {
   size_t sweep = (size_t)aux_sweep_inputs(1), padded = (size_t)aux_padded(rows);

@@ -63,6 +63,7 @@ def small_blocks(monkeypatch):
 
 FITS = {
     "class numbers": (4, lambda X: (AuxMLPClassifier(**PLAIN).fit, X, (X[:, 0] > 0).astype(np.int32))),
+    "integers": (8, lambda X: (AuxMLPClassifier(**PLAIN).fit, (9 * X).astype(np.int16), X[:, 0] > 0)),
     "text labels": (8, lambda X: (AuxMLPClassifier(**PLAIN).fit, X, text(X))),
     "float32 frame": (8, lambda X: (AuxMLPClassifier(**PLAIN).fit, pd.DataFrame(X), X[:, 0] > 0)),
     "sparse": (8, lambda X: (AuxMLPClassifier(**PLAIN).fit, words(X), X[:, 0] > 0)),
@@ -129,10 +130,10 @@ def test_a_bad_cell_is_named_by_its_row_in_all_of_x(small_blocks):
         model.predict(X)
 
 
-def test_a_network_converts_large_integer_input_in_blocks(rng):
-    network, X = Network(600, [Layer(2)], seed=0), rng.integers(0, 256, (2000, 600), np.uint8)
+def test_a_network_converts_large_float16_input_in_blocks(rng):
+    network, X = Network(600, [Layer(2)], seed=0), rng.integers(0, 256, (2000, 600)).astype(np.float16)
     assert_array_equal(network.predict(X), network.predict(X.astype(np.float32)))
-    assert bytes_per_row(lambda X: (network.predict, np.broadcast_to(np.uint8(1), (len(X), 600)))) < 0.5
+    assert bytes_per_row(lambda X: (network.predict, np.broadcast_to(np.float16(1), (len(X), 600)))) < 0.5
 
 
 def test_only_a_frame_that_is_one_float32_array_is_read_in_place():

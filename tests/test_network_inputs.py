@@ -61,8 +61,8 @@ def test_memory_maps_and_broadcast_rows_work(tmp_path):
     assert_array_equal(outcome(np.broadcast_to(X[0], X.shape)), outcome(np.tile(X[0], (len(X), 1))))
 
 
-@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, np.float64, sparse.csr_array])
-def test_floats_are_not_copied(form):
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, np.float64, np.uint8, np.int64, sparse.csr_array])
+def test_plain_numbers_are_not_copied(form):
     big = form(np.ones((20_000, 100), np.float32))
     trainer, y = Trainer(classifier(100)), np.zeros(20_000, int)
     tracemalloc.start()
@@ -70,7 +70,7 @@ def test_floats_are_not_copied(form):
     trainer.network.predict(big)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 6e6  # X is at least 8 MB
+    assert peak < 6e6  # as floats, X is at least 8 MB
 
 
 @pytest.mark.parametrize("kind", ["csr", "csc", "coo", "lil", "dok", "bsr"])
@@ -160,6 +160,31 @@ def test_every_cell_is_read_and_checked_at_any_width(instruction_set, rng, colum
         bad[row, column] = np.inf
         with pytest.raises(ValueError, match=f"infinity at row {row}, column {column}"):
             network.predict(form(bad))
+
+
+@pytest.mark.parametrize("kind", ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "q"])
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize(("n_rows", "columns"), [(1, 3), (37, 3), (37, 13), (5, 290)])
+def test_integers_are_read_over_their_whole_range(instruction_set, rng, n_rows, columns, order, kind):
+    low, high = (0, 1) if kind == "?" else (np.iinfo(kind).min, np.iinfo(kind).max)
+    values = rng.integers(low, high, (n_rows, columns), kind, endpoint=True)
+    values[0, :2] = low, high
+    values, rows = np.asarray(values, order=order), rng.permutation(n_rows)
+    floats = values.astype(float)
+    assert_array_equal(Network(columns, [Layer(2)]).inputs(values), floats.astype(np.float32))
+    backwards = ColumnTransform(columns, source=np.arange(columns)[::-1], shift=1, scale=0.5)
+    expected = ((floats[rows, ::-1] - 1) / 2).astype(np.float32)
+    assert_array_equal(Network(columns, [Layer(2)], transform=backwards).inputs(values, rows), expected)
+
+
+@pytest.mark.parametrize("outputs", [1, 3, 16, 40])
+def test_integer_targets_train_like_their_floats(instruction_set, rng, outputs):
+    counts, results = rng.integers(-5, 9, (len(X), outputs), np.int16), []
+    for y in (counts, counts.astype(np.float32)):
+        network = Network(6, [Layer(9), Layer(outputs, "identity")], seed=0)
+        Trainer(network, batch_size=21).fit(X, y)
+        results.append(weights_of(network))
+    assert_array_equal(*results)
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3])

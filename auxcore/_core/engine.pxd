@@ -65,12 +65,15 @@ cdef extern from "engine.h" nogil:
     ctypedef struct aux_batch:
         aux_block dense
         aux_lists lists
+    ctypedef enum aux_integers:
+        pass
     ctypedef struct aux_matrix:
         const void *data
         const void *indices
         const void *indptr
         ptrdiff_t row_stride, column_stride
         bint doubles, wide_indices
+        aux_integers integers
         int longest_row
     ctypedef struct aux_selection:
         const int64_t *index
@@ -177,6 +180,7 @@ cdef extern from "engine.h" nogil:
     int64_t aux_selected(aux_selection selection, int row)
     size_t aux_panel_offset(int inputs, int first)
     size_t aux_forward_scratch(int rows, int listed_inputs)
+    size_t aux_loss_scratch(int outputs)
     size_t aux_backward_scratch(int rows)
     bint aux_input_stays_sparse(const aux_model *, const aux_matrix *, bint random)
     size_t aux_input_size(const aux_model *, const aux_matrix *, bint random, int rows)

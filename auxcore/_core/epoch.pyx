@@ -161,7 +161,7 @@ cdef class EpochRunner:
             step.selection = aux_selection(self.order, batch * self.batch_size)
             step.draw.step = self.steps_taken + (batch - self.next_batch)
             step.draw.levels, step.update = self.levels + batch * self.levels_stride, self.updates + batch
-            self.look_ahead(&me, batch + 1)
+            self.prepare_fetches(&me, batch + 1)
             if self.job.split == BY_SLICES:
                 train_step_by_slices(&me)
             elif by_panels:
@@ -187,12 +187,12 @@ cdef class EpochRunner:
         runtime.restore_denormals(mode)
         (<team_slot *>team.slots)[team.index].seconds_worked = thread_seconds() - cpu_start
 
-    cdef inline void look_ahead(self, Worker *me, int64_t batch) noexcept nogil:
-        """One thread wrote the epoch's order and constants, so the others find them in a distant cache."""
+    cdef inline void prepare_fetches(self, Worker *me, int64_t batch) noexcept nogil:
+        """Aims the fetcher at `batch`. By slices a thread has no rows of its own, so it fetches none."""
         cdef int64_t first = batch * self.batch_size, line
-        me.fetcher.next = self.order + min(first + me.rows.begin, self.n_rows)
-        me.fetcher.end = self.order + min(first + me.rows.end, self.n_rows)
-        if me.team.size > 1:
+        me.fetcher.next = self.order + min(first + me.own_rows.begin, self.n_rows)
+        me.fetcher.end = self.order + min(first + me.own_rows.end, self.n_rows)
+        if me.team.size > 1:  # one thread wrote the order and the constants, so they are in a distant cache
             __builtin_prefetch(self.updates + batch)
             first += self.batch_size
             for line in range(min(self.batch_size, self.n_rows - first, 256) // 8):

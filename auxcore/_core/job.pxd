@@ -71,7 +71,7 @@ cdef struct Worker:
     Job job
     Step step
     aux_team team
-    aux_span rows  # that it reads, and takes the loss of
+    aux_span own_rows  # that it reads, and takes the loss of
     batch_fetcher fetcher
     LayerPlan *plans
     float *scratch

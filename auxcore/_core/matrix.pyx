@@ -1,4 +1,4 @@
-"""The boundary: checks the caller's arrays once and views them for the kernels, without copying floats."""
+"""The boundary: checks the caller's arrays once and views them for the kernels, without copying plain numbers."""
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from auxcore._core cimport runtime
 from auxcore._rows import spans
 
 cnp.import_array()
+
+# Numbered as in aux_integers.
+cdef dict INTEGERS = {np.dtype(code): number for number, code in enumerate("? i1 u1 i2 u2 i4 u4 i8 u8".split(), 1)}
 
 
 cpdef cnp.ndarray aligned_zeros(size_t count, object dtype=np.float32):
@@ -34,11 +37,18 @@ cpdef object as_floats(object values, str name):
         raise ValueError(f"{name} must be a matrix of real numbers: {error}.") from None
 
 
-cdef bint is_native_floats(object X) noexcept:
-    if not cnp.PyArray_CheckExact(X):
+cdef bint is_read_in_place(object X) noexcept:
+    if not cnp.PyArray_CheckExact(X) or not cnp.PyArray_ISBEHAVED_RO(X):
         return False
     cdef int kind = cnp.PyArray_TYPE(X)
-    return (kind == cnp.NPY_FLOAT or kind == cnp.NPY_DOUBLE) and cnp.PyArray_ISBEHAVED_RO(X)
+    return kind == cnp.NPY_FLOAT or kind == cnp.NPY_DOUBLE or kind == cnp.NPY_BOOL or cnp.PyArray_ISINTEGER(X)
+
+
+cdef object as_readable(object X, str name):
+    """A subclass, such as a memory map, is read in place too."""
+    if cnp.PyArray_Check(X) and not np.ma.is_masked(X):
+        X = np.asarray(X)
+    return X if is_read_in_place(X) else as_floats(X, name)
 
 
 cdef class Matrix:
@@ -49,7 +59,7 @@ cdef class Matrix:
         if not cnp.PyArray_Check(X) and hasattr(X, "tocsr"):
             self.view_sparse(X)
         else:
-            self.view_dense(X if is_native_floats(X) else as_floats(X, name))
+            self.view_dense(X if is_read_in_place(X) else as_readable(X, name))
 
     cdef int view_dense(self, object X) except -1:
         cdef cnp.ndarray array = <cnp.ndarray>X
@@ -57,7 +67,9 @@ cdef class Matrix:
             raise ValueError(f"{self.name} must have two dimensions, (rows, columns), but its shape is {X.shape}.")
         cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(array)
         self.source, self.n_rows, self.n_columns = X, array.shape[0], array.shape[1]
-        self.view.data, self.view.doubles = array.data, size == 8
+        self.view.data, self.view.doubles = array.data, cnp.PyArray_TYPE(array) == cnp.NPY_DOUBLE
+        if not cnp.PyArray_ISFLOAT(array):
+            self.view.integers = <aux_integers><int>INTEGERS[X.dtype]
         self.view.row_stride, self.view.column_stride = array.strides[0] // size, array.strides[1] // size
         return 0
 
@@ -169,7 +181,7 @@ def check_compressed(X, name, bint only_offsets=False):
 cdef Matrix as_matrix(object X):
     if type(X) is Matrix:
         return X
-    if not is_native_floats(X):
+    if not is_read_in_place(X):
         return Matrix(X)
     cdef Matrix matrix = Matrix.__new__(Matrix)
     matrix.name = "X"

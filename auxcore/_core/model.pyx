@@ -13,7 +13,7 @@ from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memset
 
 from auxcore._core cimport runtime
-from auxcore._core.matrix cimport address, aligned_zeros, as_matrix, select
+from auxcore._core.matrix cimport address, aligned_zeros, as_matrix, is_read_in_place, select
 from auxcore._core.team cimport join_team, team_slot, thread_seconds, wall_seconds
 
 from auxcore._rows import BLOCK_CELLS, spans
@@ -89,7 +89,7 @@ cdef class Model:
         return request
 
     def predict(self, X, n_threads, rows=None, bint raw=False):
-        if rows is None and is_large_and_not_floats(X):
+        if rows is None and is_large_to_convert(X):
             return self.predict_in_blocks(X, n_threads, raw)
         cdef Matrix matrix = as_matrix(X)
         cdef aux_request request = self.request(matrix)
@@ -165,9 +165,9 @@ cdef class Model:
         return 0
 
 
-cdef inline bint is_large_and_not_floats(object X) noexcept:
-    """Whether X is an array, such as of pixels' bytes, that is better converted a block at a time."""
-    if not cnp.PyArray_Check(X) or cnp.PyArray_TYPE(X) == cnp.NPY_FLOAT or cnp.PyArray_TYPE(X) == cnp.NPY_DOUBLE:
+cdef inline bint is_large_to_convert(object X) noexcept:
+    """Whether X is an array, such as of float16, that is better converted a block at a time."""
+    if not cnp.PyArray_Check(X) or cnp.PyArray_TYPE(X) in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE) or is_read_in_place(X):
         return False
     return cnp.PyArray_NDIM(X) == 2 and cnp.PyArray_SIZE(X) > WORTH_CONVERTING_IN_BLOCKS
 

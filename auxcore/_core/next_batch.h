@@ -18,7 +18,7 @@ typedef struct {
 } batch_fetcher;
 
 static inline short_rows rows_if_short(const aux_matrix *matrix, int columns) {
-  const ptrdiff_t size = matrix->doubles ? 8 : 4;
+  const ptrdiff_t size = aux_cell_bytes(matrix);
   if (matrix->indptr || (columns > 1 && matrix->column_stride != 1) || columns * size > LONGEST_FETCHED_ROW)
     return (short_rows){0};
   return (short_rows){matrix->data, matrix->row_stride * size, columns * size};

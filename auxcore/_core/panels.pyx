@@ -116,7 +116,7 @@ cdef void finish_output(const Worker *me) noexcept nogil:
         for row in range(me.step.rows):
             aux_row(output.output, row)[unit] = scores[row]
     if not output.raw:
-        me.job.kernels.activate(output, me.rows, me.plans[1].units)
+        me.job.kernels.activate(output, me.own_rows, me.plans[1].units)
     apply_loss(me)
 
 
@@ -132,7 +132,7 @@ cdef void run_backward(Worker *me) noexcept nogil:
         fetch_some(&me.fetcher)
         kernels.backward(output, units_of(me, panel), me.plans[1].units, me.scratch)
     if hidden.input.dense.data:
-        hidden.density = aux_density(kernels.count_nonzeros(hidden.input.dense, me.rows, inputs), hidden.rows,
+        hidden.density = aux_density(kernels.count_nonzeros(hidden.input.dense, me.own_rows, inputs), hidden.rows,
                                      hidden.inputs)
     fetch_some(&me.fetcher)
     kernels.backward(hidden, inputs, me.plans[0].units, me.scratch)

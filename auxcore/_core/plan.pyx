@@ -104,7 +104,7 @@ cdef void plan_step(Worker *me) noexcept nogil:
         job.shares += index * job.shares_size
     else:
         job.boxes = NULL
-    me.rows = span_of(made.rows, index)
+    me.own_rows = span_of(made.rows, index)
     for l in range(job.model.n_layers):
         plan, stage = &me.plans[l], &job.stages[l]
         plan.forward, plan.backward = layer_to_run(job, &me.step, l), layer_to_run_back(job, &me.step, l)

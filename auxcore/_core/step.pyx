@@ -27,19 +27,19 @@ cdef void catch_up(Worker *me, bint everything) noexcept nogil:
 cdef void read_batch(const Worker *me) noexcept nogil:
     cdef const aux_model *model = me.job.model
     cdef const aux_batch *batch = &me.job.stages[0].input
-    me.job.kernels.gather(model, &me.job.input, me.step.selection, me.rows, batch)
-    me.job.kernels.corrupt_input(&model.input_noise, model.layers[0].inputs, &me.step.draw, me.rows, batch)
+    me.job.kernels.gather(model, &me.job.input, me.step.selection, me.own_rows, batch)
+    me.job.kernels.corrupt_input(&model.input_noise, model.layers[0].inputs, &me.step.draw, me.own_rows, batch)
 
 
 cdef void apply_loss(const Worker *me) noexcept nogil:
     cdef const Job *job = &me.job
     cdef const Stage *last = &job.stages[job.model.n_layers - 1]
     cdef int row
-    for row in range(me.rows.begin, me.rows.end):
+    for row in range(me.own_rows.begin, me.own_rows.end):
         job.row_weight[row] = <float>1 / me.step.batch_rows
         if job.sample_weight:
             job.row_weight[row] *= job.sample_weight[aux_selected(me.step.selection, row)]
-    job.kernels.loss(&job.loss, me.step.selection, me.rows, last.output, job.row_weight, last.delta, job.row_loss,
+    job.kernels.loss(&job.loss, me.step.selection, me.own_rows, last.output, job.row_weight, last.delta, job.row_loss,
                      me.scratch)
 
 

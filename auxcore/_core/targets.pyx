@@ -30,8 +30,9 @@ cdef class Targets:
         if scores.shape[0] != rows.shape[0] or scores.shape[1] != outputs:
             raise ValueError("The scores do not match the targets.")
         cdef int row, count, chunk = max(1, min(64, 4096 // width))
-        cdef float[::1] room = aligned_zeros(3 * chunk * width), ones = np.ones(chunk, np.float32)
-        cdef aux_block padded = aux_block(&room[chunk * width], width), delta = aux_block(aux_row(padded, chunk), width)
+        cdef float[::1] room = aligned_zeros(2 * chunk * width + aux_loss_scratch(outputs))
+        cdef float[::1] ones = np.ones(chunk, np.float32)
+        cdef aux_block padded = aux_block(&room[0], width), delta = aux_block(aux_row(padded, chunk), width)
         cdef double[::1] losses = np.zeros(rows.shape[0])
         cdef int64_t first = 0
         with nogil:
@@ -40,6 +41,6 @@ cdef class Targets:
                 for row in range(count):
                     memcpy(aux_row(padded, row), &scores[first + row, 0], outputs * sizeof(float))
                 runtime.kernels().loss(&self.view, aux_selection(&rows[0], first), aux_span(0, count), padded, &ones[0],
-                                       delta, &losses[first], &room[0])
+                                       delta, &losses[first], aux_row(delta, chunk))
                 first += count
         return losses.base

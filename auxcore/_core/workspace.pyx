@@ -89,6 +89,7 @@ cdef class Workspace:
             widest = max(widest, inputs)
         self.plans_size = aux_padded(layers * sizeof(LayerPlan) // sizeof(float))
         self.scratch_size = self.plans_size + max(aux_forward_scratch(min(job.slice_rows, FORWARD_ROWS), widest),
+                                                  aux_loss_scratch(job.loss.outputs),
                                                   aux_backward_scratch(job.slice_rows))
         job.tally_stride = aux_padded(layers) + SHORT_GAP
         return 0
@@ -118,7 +119,7 @@ cdef class Workspace:
 
     cdef void equip(self, Worker *worker, aux_team team) noexcept nogil:
         cdef float *own = self.scratch + team.index * self.scratch_size
-        worker.job, worker.team, worker.rows = self.job, team, aux_span(0, 0)
+        worker.job, worker.team, worker.own_rows = self.job, team, aux_span(0, 0)
         worker.plans, worker.scratch = <LayerPlan *>own, own + self.plans_size
 
     cdef int lay_out_stages(self, Stage *stages) except -1:

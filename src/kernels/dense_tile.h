@@ -90,7 +90,7 @@ static __attribute__((noinline)) void multiply_dense(const dense_product *p) {
 }
 
 /* Cuts the depth into blocks whose strip of B stays in the first cache. With `streams`, B is one run of memory that
- * is fetched a block ahead, and p->next waits for the last block. It uses up `p`. */
+ * is fetched a block ahead, and p->next waits for the last block. It overwrites *p. */
 static void multiply_dense_blocked(dense_product *p, bool streams) {
   const bool rectify = p->rectify;
   const float *next = p->next;

@@ -29,7 +29,7 @@ static void expand_csr_row(const aux_matrix *matrix, const aux_transform *transf
 /* Shuffled rows are cache misses, and so are their offsets, which must come first. */
 INLINE void fetch_csr_rows_after(const aux_matrix *matrix, aux_selection selection, int row, int end) {
   enum { ROWS_AHEAD = 3, FETCHED_ENTRIES = 256 }; /* the hardware takes over in a longer row */
-  const int index_size = matrix->wide_indices ? 8 : 4, value_size = matrix->doubles ? 8 : 4;
+  const int index_size = matrix->wide_indices ? 8 : 4, value_size = aux_cell_bytes(matrix);
   if (!selection.index || row + ROWS_AHEAD >= end) return;
   if (row + 2 * ROWS_AHEAD < end)
     __builtin_prefetch((const char *)matrix->indptr + aux_selected(selection, row + 2 * ROWS_AHEAD) * index_size);
@@ -58,9 +58,8 @@ static bool gather_lists(const aux_model *model, const aux_matrix *shared, aux_s
       for (int e = 0; e < count; e++) value[e] = (float)matrix_value(&matrix, first + e);
     int kept = 0;
     for (int e = 0; e < count; e += LANES) {
-      const vec x = vkeep(vlanes() < count - e, vload(value + e)) + 0.0f; /* which makes -0 a zero too */
-      broken |= (ivec)(x - x);
-      kept += vcompress(x, vload_int(index + e), value + kept, index + kept);
+      broken |= store_checked(value + e, vkeep(vlanes() < count - e, vload(value + e)));
+      kept += vcompress(vload(value + e), vload_int(index + e), value + kept, index + kept);
     }
     lists->end[row] = begin + kept;
   }

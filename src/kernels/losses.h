@@ -85,30 +85,15 @@ static void read_targets(const aux_loss *loss, const row_source *source, aux_spa
 
 /* The targets of up to LANES rows as a tall line. */
 static void read_tall_targets(const aux_loss *loss, aux_selection selection, int row, int count, float *targets) {
+  const row_source source = source_of_targets(loss, selection, row + count);
   float rows[LANES * AUX_PAD];
   if (loss->labels) {
     int32_t labels[LANES] = {0};
     for (int r = 0; r < count; r++) labels[r] = loss->labels[aux_selected(selection, row + r)];
     for (int k = 0; k < loss->outputs; k++) vstore(targets + k * LANES, vkeep(vload_int(labels) == k, vsplat(1)));
-  } else if (!loss->targets.indptr && !(loss->transform && loss->transform->source) &&
-             (loss->outputs == 1 || loss->transform)) {
-    /* All the loads come before any scaling, so that their cache misses overlap. */
-    for (int k = 0; k < loss->outputs; k++) {
-      double values[LANES] = {0};
-      for (int r = 0; r < count; r++)
-        values[r] = matrix_value(&loss->targets, aux_selected(selection, row + r) * loss->targets.row_stride +
-                                                     k * loss->targets.column_stride);
-      float *restrict line = targets + k * LANES;
-      if (!loss->transform) {
-        for (int r = 0; r < LANES; r++) line[r] = (float)values[r];
-      } else {
-        const aux_transform fields = *loss->transform;
-        _Pragma("GCC unroll 1") for (int r = 0; r < LANES; r++) line[r] = transformed(&fields, k, values[r]);
-      }
-      vstore(line, vkeep(vlanes() < count, vload(line)));
-    }
+  } else if (!loss->targets.indptr && (loss->outputs == 1 || !fits_a_vector(&source))) {
+    read_columns(&source, row, count, targets);
   } else {
-    const row_source source = source_of_targets(loss, selection, row + count);
     read_targets(loss, &source, (aux_span){row, row + count}, (aux_block){rows, AUX_PAD});
     transpose(rows, AUX_PAD, count, loss->outputs, (aux_block){targets, LANES});
   }
@@ -125,8 +110,7 @@ static void tall_loss(const aux_loss *loss, aux_selection selection, int row, in
   for (int r = 0; r < count; r++) row_loss[row + r] += (double)row_weight[row + r] * value[r];
 }
 
-/* Writes row_weight * d loss / d score and adds row_weight * loss to row_loss. Scratch has room for the targets of
- * ROWS_ABREAST rows, or of all. */
+/* Writes row_weight * d loss / d score and adds row_weight * loss to row_loss. */
 static void loss_rows(const aux_loss *loss, aux_selection selection, aux_span rows, aux_block scores,
                       const float *row_weight, aux_block delta, double *row_loss, float *scratch) {
   if (loss->outputs <= AUX_PAD) {
@@ -136,7 +120,7 @@ static void loss_rows(const aux_loss *loss, aux_selection selection, aux_span ro
   }
   const aux_block targets = {scratch, aux_padded(loss->outputs)};
   const row_source source = source_of_targets(loss, selection, rows.end);
-  const int step = !loss->labels && has_runs(&loss->targets) ? ROWS_ABREAST : 1;
+  const int step = !loss->labels && has_runs(&loss->targets) ? AUX_ROWS_ABREAST : 1;
   if (step > 1) start_fetching(&source, rows.begin);
   for (int first = rows.begin; first < rows.end; first += step) {
     const aux_span some = {first, aux_min(first + step, rows.end)};

@@ -45,8 +45,8 @@ INLINE void draw_rows(const int ROWS, const bool SAMPLES, const aux_draw *draw, 
   UNROLL for (int i = 0; i < 4 * ROWS; i++) out[i / 4][i % 4] = words[i / 4][i % 4];
 }
 
-/* The words of `count` rows from `row` on; `words` has room for a multiple of CHAINED_ROWS. Rows of one step
- * differ in a single word, which lets the compiler share four of the first six products. */
+/* The words of `count` rows from `row` on, with `first_row` in place of the draw's; `words` has room for a multiple of
+ * CHAINED_ROWS. Rows of one step differ in a single word, so the compiler shares four of the first six products. */
 static __attribute__((noinline)) void draw_words(const aux_draw *shared, int position, int place, uint32_t first_row,
                                                  int row, int count, ivec unit, uvec words[][4]) {
   aux_draw draw = *shared;

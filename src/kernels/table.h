@@ -1,14 +1,19 @@
 /* All kernels, compiled once per instruction set by a stub in isa/, which names the table. Order matters. */
+#ifdef AUX_PREDICTION_ONLY /* an export leaves the training kernels unused, and so uncompiled */
+#pragma GCC diagnostic ignored "-Wunused-function"
+#endif
+
 #include "../simd/functions.h"
 
 #include "lookahead.h"
 #include "random.h"
 #include "noise.h"
 #include "activations.h"
+#include "dense_tile.h"
 #include "cells.h"
+#include "cell_runs.h"
 #include "gather_sparse.h"
 #include "gather.h"
-#include "dense_tile.h"
 #include "sparse_tile.h"
 #include "listing.h"
 #include "optimizers.h"
@@ -24,10 +29,6 @@
 #include "backward.h"
 #include "softmax.h"
 #include "losses.h"
-
-#ifdef AUX_PREDICTION_ONLY /* an export leaves the training kernels unused, and so uncompiled */
-#pragma GCC diagnostic ignored "-Wunused-function"
-#endif
 
 const aux_kernels TABLE = {
     .name = TABLE_NAME,

@@ -13,7 +13,7 @@ typedef struct {
   ptrdiff_t row_step, unit_step;
 } thin_product;
 
-/* Adding up the lanes is a long chain, so a tile has as many sums as the registers allow, or a vector has lanes. */
+/* Adding up the lanes is a long chain, so a tile has as many sums as the registers allow, up to one a lane. */
 enum { THIN_SUMS = REGISTERS / 4 < LANES ? REGISTERS / 4 : LANES };
 
 INLINE void thin_tile(const int ROWS, const int UNITS, const thin_product *p, int row, int unit) {

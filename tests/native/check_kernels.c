@@ -146,7 +146,7 @@ static workspace *prepare(const problem *p, aux_tiles tiles) {
   }
   w->forward_scratch = take_dirty(aux_forward_scratch(p->rows, widest) * sizeof(float));
   w->backward_scratch = take_dirty(aux_backward_scratch(p->rows) * sizeof(float));
-  w->loss_scratch = take_dirty((size_t)aux_padded(p->loss.outputs) * sizeof(float));
+  w->loss_scratch = take_dirty(aux_loss_scratch(p->loss.outputs) * sizeof(float));
   return w;
 }
 
