@@ -1,4 +1,4 @@
-"""Trains the recipe for under 1% MNIST test error, which uses no convolution and no image distortion."""
+"""Trains the recipe for 1.0% MNIST test error, which uses no convolution and no image distortion."""
 
 import time
 
