@@ -106,6 +106,11 @@ def test_a_forked_child_trains_to_the_same_bits():
     assert run_python(code) == "True"
 
 
+def test_a_process_limited_to_one_thread_gives_the_bits_of_an_unlimited_one():
+    code = "import hashlib; print(hashlib.sha256(train()).hexdigest())"
+    assert run_python(code, OMP_THREAD_LIMIT="1") == run_python(code)
+
+
 def test_many_threads_may_use_one_network():
     network, (X, _) = classifier(), labelled(2000)
 
