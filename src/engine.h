@@ -44,17 +44,17 @@ typedef struct { int32_t *begin, *end, *index; float *value; } aux_lists;
 typedef struct { aux_block dense; aux_lists lists; } aux_batch;
 
 typedef enum {
-  AUX_NOT_INTEGERS,
+  AUX_FLOAT32, AUX_FLOAT64,
   AUX_BOOL, AUX_INT8, AUX_UINT8, AUX_INT16, AUX_UINT16, AUX_INT32, AUX_UINT32, AUX_INT64, AUX_UINT64
-} aux_integers;
+} aux_cell_type;
 
 /* The caller's data: strided, or CSR with sorted, distinct indices where indptr is set. */
 typedef struct {
   const void *data, *indices, *indptr;
   ptrdiff_t row_stride, column_stride; /* in elements */
-  bool doubles, wide_indices;
-  aux_integers integers; /* CSR has floats or doubles only */
-  int longest_row;       /* entries, for CSR */
+  aux_cell_type cells; /* CSR has floats or doubles only */
+  bool wide_indices;
+  int longest_row; /* entries, for CSR */
 } aux_matrix;
 
 /* Batch row b is the matrix's row index[first + b], or first + b without an index. */
@@ -212,8 +212,11 @@ static inline aux_block aux_rows_from(aux_block block, int row) {
   return block.data ? (aux_block){aux_row(block, row), block.stride} : block;
 }
 static inline int aux_cell_bytes(const aux_matrix *matrix) {
-  return matrix->integers ? 1 << aux_max(0, (int)matrix->integers - AUX_INT8) / 2 : matrix->doubles ? 8 : 4;
+  static const uint8_t bytes[] = {4, 8, 1, 1, 1, 2, 2, 4, 4, 8, 8};
+  return bytes[matrix->cells];
 }
+/* Whether a row's cells lie side by side. */
+static inline bool aux_has_runs(const aux_matrix *matrix) { return !matrix->indptr && matrix->column_stride == 1; }
 static inline int64_t aux_selected(aux_selection selection, int row) {
   return selection.index ? selection.index[selection.first + row] : selection.first + row;
 }

@@ -172,9 +172,10 @@ aux_status aux_run(const aux_request *request, aux_selection selection, int coun
 /* The public functions: the loop above, a chunk at a time, and then the outputs' scaling. */
 
 static aux_request plain_request(const aux_model *model, const void *x, bool doubles) {
+  const aux_cell_type cells = doubles ? AUX_FLOAT64 : AUX_FLOAT32;
   return (aux_request){.kernels = aux_kernels_at(0), .model = model, .samples = 1,
                        .draw = {.mean_dropout_at = -1, .levels = model->noise_levels},
-                       .input = {.data = x, .row_stride = model->n_columns, .column_stride = 1, .doubles = doubles}};
+                       .input = {.data = x, .row_stride = model->n_columns, .column_stride = 1, .cells = cells}};
 }
 
 static size_t output_count(const aux_model *model) { return (size_t)model->layers[model->n_layers - 1].units; }
@@ -223,7 +224,7 @@ static aux_status run_rows(aux_request *request, size_t rows, char *out, char *v
   int chunk = rows_at_once(request, rows);
   while (chunk > 0 && chunk_size(request, chunk) > size) chunk /= 2;
   if (chunk == 0) return AUX_WORKSPACE_TOO_SMALL;
-  bool doubles = request->input.doubles;
+  bool doubles = request->input.cells == AUX_FLOAT64;
   size_t outputs = output_count(model), row_bytes = outputs * (doubles ? sizeof(double) : sizeof(float));
   float *staging = aligned(workspace);
   request->sample_stride = (ptrdiff_t)(rows * outputs);

@@ -65,15 +65,16 @@ cdef extern from "engine.h" nogil:
     ctypedef struct aux_batch:
         aux_block dense
         aux_lists lists
-    ctypedef enum aux_integers:
-        pass
+    ctypedef enum aux_cell_type:
+        AUX_FLOAT32, AUX_FLOAT64
+        AUX_BOOL, AUX_INT8, AUX_UINT8, AUX_INT16, AUX_UINT16, AUX_INT32, AUX_UINT32, AUX_INT64, AUX_UINT64
     ctypedef struct aux_matrix:
         const void *data
         const void *indices
         const void *indptr
         ptrdiff_t row_stride, column_stride
-        bint doubles, wide_indices
-        aux_integers integers
+        aux_cell_type cells
+        bint wide_indices
         int longest_row
     ctypedef struct aux_selection:
         const int64_t *index

@@ -64,6 +64,7 @@ cdef struct LayerPlan:
     ForwardCuts forward_cuts
     BackwardCuts backward_cuts
     aux_span rows, units, updated_inputs, updated_units
+    aux_span probed_rows, probed_inputs  # this thread's share of the non-zeros to count
     bint has_choice_of_tiles, takes_weights, evicts_weights
 
 # All that one thread works with. Its plans point into it, so a copy needs new ones.

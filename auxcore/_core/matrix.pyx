@@ -12,8 +12,11 @@ from auxcore._rows import spans
 
 cnp.import_array()
 
-# Numbered as in aux_integers.
-cdef dict INTEGERS = {np.dtype(code): number for number, code in enumerate("? i1 u1 i2 u2 i4 u4 i8 u8".split(), 1)}
+cdef dict INTEGER_CELLS = {
+    np.dtype("?"): AUX_BOOL,
+    np.dtype("i1"): AUX_INT8, np.dtype("i2"): AUX_INT16, np.dtype("i4"): AUX_INT32, np.dtype("i8"): AUX_INT64,
+    np.dtype("u1"): AUX_UINT8, np.dtype("u2"): AUX_UINT16, np.dtype("u4"): AUX_UINT32, np.dtype("u8"): AUX_UINT64,
+}
 
 
 cpdef cnp.ndarray aligned_zeros(size_t count, object dtype=np.float32):
@@ -44,9 +47,15 @@ cdef bint is_read_in_place(object X) noexcept:
     return kind == cnp.NPY_FLOAT or kind == cnp.NPY_DOUBLE or kind == cnp.NPY_BOOL or cnp.PyArray_ISINTEGER(X)
 
 
+cdef inline aux_cell_type cell_type(cnp.ndarray array) except *:
+    if cnp.PyArray_ISFLOAT(array):
+        return AUX_FLOAT64 if cnp.PyArray_TYPE(array) == cnp.NPY_DOUBLE else AUX_FLOAT32
+    return INTEGER_CELLS[array.dtype]
+
+
 cdef object as_readable(object X, str name):
     """A subclass, such as a memory map, is read in place too."""
-    if cnp.PyArray_Check(X) and not np.ma.is_masked(X):
+    if cnp.PyArray_Check(X) and not cnp.PyArray_CheckExact(X) and not np.ma.is_masked(X):
         X = np.asarray(X)
     return X if is_read_in_place(X) else as_floats(X, name)
 
@@ -59,7 +68,7 @@ cdef class Matrix:
         if not cnp.PyArray_Check(X) and hasattr(X, "tocsr"):
             self.view_sparse(X)
         else:
-            self.view_dense(X if is_read_in_place(X) else as_readable(X, name))
+            self.view_dense(as_readable(X, name))
 
     cdef int view_dense(self, object X) except -1:
         cdef cnp.ndarray array = <cnp.ndarray>X
@@ -67,9 +76,7 @@ cdef class Matrix:
             raise ValueError(f"{self.name} must have two dimensions, (rows, columns), but its shape is {X.shape}.")
         cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(array)
         self.source, self.n_rows, self.n_columns = X, array.shape[0], array.shape[1]
-        self.view.data, self.view.doubles = array.data, cnp.PyArray_TYPE(array) == cnp.NPY_DOUBLE
-        if not cnp.PyArray_ISFLOAT(array):
-            self.view.integers = <aux_integers><int>INTEGERS[X.dtype]
+        self.view.data, self.view.cells = array.data, cell_type(array)
         self.view.row_stride, self.view.column_stride = array.strides[0] // size, array.strides[1] // size
         return 0
 
@@ -95,7 +102,7 @@ cdef class Matrix:
         self.source = X
         self.arrays = [np.require(X.data, None, "CA"), np.require(X.indices, None, "CA")]
         self.arrays.append(np.require(X.indptr, X.indices.dtype, "CA"))
-        self.view.data, self.view.doubles = address(self.arrays[0]), X.dtype.itemsize == 8
+        self.view.data, self.view.cells = address(self.arrays[0]), cell_type(self.arrays[0])
         self.view.indices, self.view.indptr = address(self.arrays[1]), address(self.arrays[2])
         self.view.wide_indices = X.indices.dtype.itemsize == 8
         self.view.longest_row = max([np.diff(offsets).max(initial=1) for offsets in offset_blocks(X.indptr)])

@@ -19,8 +19,8 @@ typedef struct {
 
 static inline short_rows rows_if_short(const aux_matrix *matrix, int columns) {
   const ptrdiff_t size = aux_cell_bytes(matrix);
-  if (matrix->indptr || (columns > 1 && matrix->column_stride != 1) || columns * size > LONGEST_FETCHED_ROW)
-    return (short_rows){0};
+  const bool is_one_run = aux_has_runs(matrix) || (columns == 1 && !matrix->indptr);
+  if (!is_one_run || columns * size > LONGEST_FETCHED_ROW) return (short_rows){0};
   return (short_rows){matrix->data, matrix->row_stride * size, columns * size};
 }
 

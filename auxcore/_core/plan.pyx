@@ -110,6 +110,8 @@ cdef void plan_step(Worker *me) noexcept nogil:
         plan.forward, plan.backward = layer_to_run(job, &me.step, l), layer_to_run_back(job, &me.step, l)
         plan.forward_cuts = forward_cuts(&stage.layer, stage.input_groups, stage.panel_groups, rows, threads)
         plan.backward_cuts = backward_cuts(&stage.layer, stage.input_groups, stage.panel_groups, l == 0, rows, threads)
+        plan.probed_rows, plan.probed_inputs = span_of(made.rows, index), span_of(made.columns, index)
+        plan.probed_rows.end = min(plan.probed_rows.end, AUX_PROBED_ROWS)
         plan.input_made, made = made, plan.forward_cuts.output
         plan.rows, plan.units = span_of(made.rows, index), span_of(made.columns, index)
         plan.updated_inputs = span_of(plan.backward_cuts.input.columns, index)

@@ -53,11 +53,8 @@ cdef inline void run_rows(const Worker *me, const aux_forward *layer, aux_span r
 cdef inline void tally_input(const Worker *me, int l) noexcept nogil:
     """Counts this thread's share of the non-zeros by which all threads choose the same tile for going back."""
     cdef const LayerPlan *plan = &me.plans[l]
-    cdef aux_span rows = span_of(plan.input_made.rows, me.team.index)
-    cdef aux_span columns = span_of(plan.input_made.columns, me.team.index)
-    rows.end = min(rows.end, AUX_PROBED_ROWS)
-    me.job.tallies[me.team.index * me.job.tally_stride + l] = me.job.kernels.count_nonzeros(plan.forward.input.dense,
-                                                                                            rows, columns)
+    cdef int nonzeros = me.job.kernels.count_nonzeros(plan.forward.input.dense, plan.probed_rows, plan.probed_inputs)
+    me.job.tallies[me.team.index * me.job.tally_stride + l] = nonzeros
 
 
 cdef inline float tallied_density(const Worker *me, int l) noexcept nogil:

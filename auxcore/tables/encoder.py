@@ -227,17 +227,18 @@ class TableEncoder:
     def encode_blocks(self, X: Any, width: int = 0) -> tuple[int, Iterable[Matrix]]:
         """The number of rows, and `encode`'s matrix in blocks, each small enough to convert and to hold at ``width``.
 
-        With no width, floats that need no conversion come as one block.
+        With no width, numbers that need no conversion come as one block.
         """
         data, positions = self._opened(X)
         n_rows = data.shape[0]
         if positions is not None:
             parts = spans(n_rows, min(max(width, self.column_transform.n_columns), _WIDEST_BLOCK))
             return n_rows, (Matrix(self._encode_block(data, positions, span), "X", span.start) for span in parts)
-        is_floats, is_dense = data.dtype.char in "fd", isinstance(data, np.ndarray)
-        if n_rows <= 1 or (is_floats and not width):
+        is_dense = isinstance(data, np.ndarray)
+        is_read_in_place = data.dtype.isnative and (data.dtype.char in "fd" or (is_dense and data.dtype.kind in "biu"))
+        if n_rows <= 1 or (is_read_in_place and not width):
             return n_rows, [Matrix(data)]
-        if not (is_floats and is_dense):
+        if not (is_read_in_place and is_dense):
             width = max(width, data.size // n_rows)  # A sparse size counts only entries.
         if n_rows <= block_height(width):
             return n_rows, [Matrix(data)]

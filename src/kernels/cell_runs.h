@@ -17,7 +17,7 @@ INLINE ivec read_runs_of(const bool DOUBLES, const bool TRANSFORMS, const aux_tr
   for (ptrdiff_t done = 0; done < count; done += LANES) {
     const ptrdiff_t at = done + LANES > count ? count - LANES : done;
     for (int r = 0; r < runs.rows; r++) {
-      const aux_matrix run = {.data = runs.cells[r], .doubles = DOUBLES};
+      const aux_matrix run = {.data = runs.cells[r], .cells = DOUBLES ? AUX_FLOAT64 : AUX_FLOAT32};
       float values[LANES];
       if (done * size % AUX_CACHE_LINE == 0)
         UNROLL for (ptrdiff_t byte = 0; byte < LANES * size; byte += AUX_CACHE_LINE)
@@ -39,16 +39,20 @@ static ivec read_runs(bool doubles, const aux_transform *transform, const row_ru
 }
 
 /* Integers, and cells that do not lie side by side, are first copied to a run of doubles. */
-static void read_by_copy(const aux_matrix *matrix, const aux_transform *transform, int64_t row, int n, float *out) {
+static ivec read_by_copy(const aux_matrix *matrix, const aux_transform *transform, int64_t row, int n, float *out) {
   enum { PIECE = 256 };
   const int32_t *source = transform ? transform->source : NULL;
+  ivec broken = {0};
   for (int first = 0, count; first < n; first += count) {
     double x[PIECE + LANES];
     count = n - first < PIECE + LANES ? n - first : PIECE;
     const ptrdiff_t start = row * matrix->row_stride + (source ? 0 : first) * matrix->column_stride;
     copy_cells(matrix, (cell_picks){start, matrix->column_stride, source ? source + first : NULL, .count = count}, x);
-    if (count >= LANES) read_runs(true, transform, &(row_runs){1, {x}, {x}, {out, 0}}, first, count);
-    else
+    if (count < LANES) { /* then it is the whole row, whose padding is clear */
       for (int j = 0; j < count; j++) out[j] = cell(transform, j, x[j]);
+      return store_checked(out, vload(out));
+    }
+    broken |= read_runs(true, transform, &(row_runs){1, {x}, {x}, {out, 0}}, first, count);
   }
+  return broken;
 }

@@ -2,7 +2,7 @@
 
 /* Of floats or doubles. */
 INLINE double matrix_value(const aux_matrix *matrix, ptrdiff_t at) {
-  return matrix->doubles ? ((const double *)matrix->data)[at] : ((const float *)matrix->data)[at];
+  return matrix->cells == AUX_FLOAT64 ? ((const double *)matrix->data)[at] : ((const float *)matrix->data)[at];
 }
 
 /* Cells of a strided matrix: the j-th is element start + stride * (columns[j], or rows[j], or j without either). */
@@ -27,7 +27,9 @@ typedef struct {
   } while (0)
 
 INLINE void copy_cells(const aux_matrix *matrix, cell_picks picks, double *restrict to) {
-  switch (matrix->integers) {
+  switch (matrix->cells) {
+  case AUX_FLOAT32: COPY(float, ); break;
+  case AUX_FLOAT64: COPY(double, ); break;
   case AUX_BOOL: COPY(uint8_t, != 0); break;
   case AUX_INT8: COPY(int8_t, ); break;
   case AUX_UINT8: COPY(uint8_t, ); break;
@@ -36,10 +38,7 @@ INLINE void copy_cells(const aux_matrix *matrix, cell_picks picks, double *restr
   case AUX_INT32: COPY(int32_t, ); break;
   case AUX_UINT32: COPY(uint32_t, ); break;
   case AUX_INT64: COPY(int64_t, ); break;
-  case AUX_UINT64: COPY(uint64_t, ); break;
-  default:
-    if (matrix->doubles) COPY(double, );
-    else COPY(float, );
+  case AUX_UINT64: COPY(uint64_t, );
   }
 }
 #undef COPY

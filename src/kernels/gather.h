@@ -19,8 +19,6 @@ INLINE const void *cells_of(const row_source *source, int row) {
   return (const char *)matrix->data + at * aux_cell_bytes(matrix);
 }
 
-INLINE bool has_runs(const aux_matrix *matrix) { return !matrix->indptr && matrix->column_stride == 1; }
-
 INLINE int fetched_bytes(const row_source *source) {
   enum { FETCHED_COLUMNS = 1536 }; /* the hardware takes over in a very long row */
   return aux_min(source->columns, FETCHED_COLUMNS) * aux_cell_bytes(source->matrix);
@@ -32,13 +30,13 @@ INLINE int rows_ahead(const row_source *source) {
 }
 
 INLINE void fetch_row(const row_source *source, int row) {
-  if (row >= source->fetch_until || !source->selection.index || !has_runs(source->matrix)) return;
+  if (row >= source->fetch_until || !source->selection.index || !aux_has_runs(source->matrix)) return;
   aux_prefetch_bytes(cells_of(source, row), fetched_bytes(source));
 }
 
 INLINE bool fits_a_vector(const row_source *source) {
   const aux_matrix *matrix = source->matrix;
-  return source->inputs <= LANES && has_runs(matrix) && !source->transform && !matrix->doubles && !matrix->integers;
+  return source->inputs <= LANES && aux_has_runs(matrix) && !source->transform && matrix->cells == AUX_FLOAT32;
 }
 
 /* Fetches the rows that are too near the start for an earlier one to do it. */
@@ -57,7 +55,7 @@ static ivec read_abreast(const row_source *source, aux_span rows, aux_block out)
       runs.later[r] = row + r + ahead < source->fetch_until ? cells_of(source, row + r + ahead) : runs.cells[r];
       clear_row_end(aux_row(runs.out, r), source->inputs);
     }
-    broken |= read_runs(source->matrix->doubles, source->transform, &runs, 0, source->inputs);
+    broken |= read_runs(source->matrix->cells == AUX_FLOAT64, source->transform, &runs, 0, source->inputs);
   }
   return broken;
 }
@@ -124,11 +122,11 @@ static ivec read_singly(const row_source *source, aux_span rows, aux_block out) 
     if (source->matrix->indptr) {
       fetch_csr_rows_after(source->matrix, source->selection, row, source->fetch_until);
       expand_csr_row(source->matrix, source->transform, at, n, values);
+      for (int j = 0; j < n; j += LANES) broken |= store_checked(values + j, vload(values + j));
     } else {
       fetch_row(source, row + ahead);
-      read_by_copy(source->matrix, source->transform, at, n, values);
+      broken |= read_by_copy(source->matrix, source->transform, at, n, values);
     }
-    for (int j = 0; j < n; j += LANES) broken |= store_checked(values + j, vload(values + j));
   }
   return broken;
 }
@@ -140,7 +138,7 @@ INLINE ivec read_rows(const row_source *source, aux_span rows, aux_block out) {
   if (source->inputs < LANES && !source->matrix->indptr && rows.end - rows.begin >= LANES / 4)
     return read_narrow(source, rows, out);
   const bool picks_columns = source->transform && source->transform->source;
-  const bool in_runs = has_runs(source->matrix) && !source->matrix->integers && !picks_columns;
+  const bool in_runs = aux_has_runs(source->matrix) && source->matrix->cells <= AUX_FLOAT64 && !picks_columns;
   return in_runs && source->inputs >= LANES ? read_abreast(source, rows, out) : read_singly(source, rows, out);
 }
 

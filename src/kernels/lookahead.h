@@ -6,6 +6,7 @@ typedef struct { uintptr_t at, step; } lookahead;
 /* The first cache can wait for few lines at once, and those from memory would hold up the ones from the second. */
 INLINE void prefetch_to_l2(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
 
+/* Of whole cache lines. Unlike with aux_prefetch_bytes, a constant count leaves no loop. */
 INLINE void prefetch_run(const float *start, int count) {
   for (int at = 0; at < count; at += AUX_CACHE_LINE / sizeof(float)) prefetch_to_l2((uintptr_t)(start + at));
 }

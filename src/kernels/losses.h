@@ -94,7 +94,7 @@ static void read_tall_targets(const aux_loss *loss, aux_selection selection, int
   } else if (!loss->targets.indptr && (loss->outputs == 1 || !fits_a_vector(&source))) {
     read_columns(&source, row, count, targets);
   } else {
-    read_targets(loss, &source, (aux_span){row, row + count}, (aux_block){rows, AUX_PAD});
+    read_rows(&source, (aux_span){row, row + count}, (aux_block){rows, AUX_PAD});
     transpose(rows, AUX_PAD, count, loss->outputs, (aux_block){targets, LANES});
   }
 }
@@ -120,7 +120,7 @@ static void loss_rows(const aux_loss *loss, aux_selection selection, aux_span ro
   }
   const aux_block targets = {scratch, aux_padded(loss->outputs)};
   const row_source source = source_of_targets(loss, selection, rows.end);
-  const int step = !loss->labels && has_runs(&loss->targets) ? AUX_ROWS_ABREAST : 1;
+  const int step = !loss->labels && aux_has_runs(&loss->targets) ? AUX_ROWS_ABREAST : 1;
   if (step > 1) start_fetching(&source, rows.begin);
   for (int first = rows.begin; first < rows.end; first += step) {
     const aux_span some = {first, aux_min(first + step, rows.end)};

@@ -51,13 +51,14 @@ static void put_index(void *array, bool wide, int at, int value) {
 
 /* By rows, by columns or as CSR; in either precision. */
 static aux_matrix in_random_layout(const double *cells, int rows, int columns) {
-  aux_matrix matrix = {.doubles = below(2), .row_stride = columns, .column_stride = 1};
-  int layout = below(5), entries = 0, size = matrix.doubles ? 8 : 4;
+  const bool doubles = below(2);
+  aux_matrix matrix = {.cells = doubles ? AUX_FLOAT64 : AUX_FLOAT32, .row_stride = columns, .column_stride = 1};
+  int layout = below(5), entries = 0, size = aux_cell_bytes(&matrix);
   if (layout < 3) {
     if (layout == 0) matrix.row_stride = 1, matrix.column_stride = rows;
     void *data = NEW(char, rows * columns * size);
     EACH(row, rows) EACH(j, columns)
-      put(data, matrix.doubles, (int)(row * matrix.row_stride + j * matrix.column_stride), cells[row * columns + j]);
+      put(data, doubles, (int)(row * matrix.row_stride + j * matrix.column_stride), cells[row * columns + j]);
     matrix.data = data;
     return matrix;
   }
@@ -68,11 +69,11 @@ static aux_matrix in_random_layout(const double *cells, int rows, int columns) {
   EACH(row, rows) {
     int begin = at;
     EACH(j, columns)
-      if (cells[row * columns + j] != 0) put(data, matrix.doubles, at, cells[row * columns + j]), put_index(indices, wide, at++, j);
+      if (cells[row * columns + j] != 0) put(data, doubles, at, cells[row * columns + j]), put_index(indices, wide, at++, j);
     put_index(indptr, wide, row + 1, at);
     longest = aux_max(longest, at - begin);
   }
-  return (aux_matrix){.data = data, .indices = indices, .indptr = indptr, .doubles = matrix.doubles, .wide_indices = wide,
+  return (aux_matrix){.data = data, .indices = indices, .indptr = indptr, .cells = matrix.cells, .wide_indices = wide,
                       .longest_row = longest};
 }
 
