@@ -101,6 +101,12 @@ def test_a_column_of_labels_is_flattened():
         assert classifier(early_stopping=True).fit(X, LABELS[:, None]).predict(X).shape == (300,)
 
 
+def test_byte_swapped_multi_label_targets_can_be_scored():
+    y = X[:, :2] > 0
+    model = classifier().fit(X, y.astype(">i4"))
+    assert model.score(X, y.astype(">i4")) == (model.predict(X) == y).all(axis=1).mean()
+
+
 def test_multi_label_targets_dense_or_sparse():
     y = X[:, :3] > 0.3
     model = classifier(early_stopping=True).fit(X, y)

@@ -34,6 +34,13 @@ def mixed(X):
     return pd.DataFrame({"number": X[:, 1], "word": text(X)})
 
 
+def packed(X):
+    """Integers that are not aligned."""
+    records = np.zeros(len(X), [("label", "u1"), ("x", "i4", X.shape[1])])
+    records["x"] = 9 * X
+    return records["x"]
+
+
 def bytes_per_row(prepare):
     """``prepare(X)`` gives a function and its arguments. The arrays that it returns are not counted."""
 
@@ -86,6 +93,7 @@ PREDICTIONS = {
     "classes": (AuxMLPClassifier, np.asarray, text, ["predict", "predict_log_proba", "predict_uncertainty"]),
     "table": (AuxMLPClassifier, mixed, text, ["predict_proba", "transform"]),
     "bytes": (AuxMLPClassifier, lambda X: (9 * X).astype(np.int8), text, ["predict_proba"]),
+    "packed": (AuxMLPClassifier, packed, text, ["predict_proba"]),
     "amounts": (AuxMLPRegressor, words, lambda X: 3 * X, ["predict", "predict_uncertainty", "predict_interval"]),
     "autoencoder": (DenoisingAutoencoder, np.asarray, lambda _: None, ["reconstruct", "is_anomaly", "impute"]),
     "hasher": (SemanticHasher, words, lambda _: None, ["transform", "bit_balance"]),
@@ -130,10 +138,11 @@ def test_a_bad_cell_is_named_by_its_row_in_all_of_x(small_blocks):
         model.predict(X)
 
 
-def test_a_network_converts_large_float16_input_in_blocks(rng):
-    network, X = Network(600, [Layer(2)], seed=0), rng.integers(0, 256, (2000, 600)).astype(np.float16)
+@pytest.mark.parametrize("dtype", ["f2", ">f8"])
+def test_a_network_converts_large_input_in_blocks(rng, dtype):
+    network, X = Network(600, [Layer(2)], seed=0), rng.integers(0, 256, (2000, 600)).astype(dtype)
     assert_array_equal(network.predict(X), network.predict(X.astype(np.float32)))
-    assert bytes_per_row(lambda X: (network.predict, np.broadcast_to(np.float16(1), (len(X), 600)))) < 0.5
+    assert bytes_per_row(lambda X: (network.predict, np.broadcast_to(np.ones(1, dtype), (len(X), 600)))) < 0.5
 
 
 def test_only_a_frame_that_is_one_float32_array_is_read_in_place():

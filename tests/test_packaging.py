@@ -1,6 +1,7 @@
 """What an installed auxcore holds, and what importing it costs."""
 
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -27,3 +28,10 @@ def test_types_and_headers_are_installed():
     imported = set(re.findall(r"from auxcore\._core\.(\w+) import", sources))
     assert "model" in imported
     assert imported <= {path.stem for path in (package / "_core").glob("*.py*") if path.suffix in (".py", ".pyi")}
+
+
+def test_sources_with_no_build_say_what_to_do(tmp_path):
+    shutil.copytree(Path(auxcore.__file__).parent, tmp_path / "auxcore", ignore=shutil.ignore_patterns("*.so", "*.c"))
+    command = [sys.executable, "-c", "import auxcore"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert "sources but no build" in done.stderr.splitlines()[-1]

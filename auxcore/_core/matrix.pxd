@@ -16,7 +16,7 @@ cdef class Transform:
     cdef readonly int n_columns, n_inputs
     cdef object arrays
 
-cdef bint is_read_in_place(object X) noexcept
+cpdef bint is_read_in_place(object X) noexcept
 cdef Matrix as_matrix(object X)
 cdef aux_selection select(Matrix matrix, object rows) except *
 

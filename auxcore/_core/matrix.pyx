@@ -13,9 +13,9 @@ from auxcore._rows import spans
 cnp.import_array()
 
 cdef dict INTEGER_CELLS = {
-    np.dtype("?"): AUX_BOOL,
-    np.dtype("i1"): AUX_INT8, np.dtype("i2"): AUX_INT16, np.dtype("i4"): AUX_INT32, np.dtype("i8"): AUX_INT64,
-    np.dtype("u1"): AUX_UINT8, np.dtype("u2"): AUX_UINT16, np.dtype("u4"): AUX_UINT32, np.dtype("u8"): AUX_UINT64,
+    ("b", 1): AUX_BOOL,
+    ("i", 1): AUX_INT8, ("i", 2): AUX_INT16, ("i", 4): AUX_INT32, ("i", 8): AUX_INT64,
+    ("u", 1): AUX_UINT8, ("u", 2): AUX_UINT16, ("u", 4): AUX_UINT32, ("u", 8): AUX_UINT64,
 }
 
 
@@ -40,7 +40,7 @@ cpdef object as_floats(object values, str name):
         raise ValueError(f"{name} must be a matrix of real numbers: {error}.") from None
 
 
-cdef bint is_read_in_place(object X) noexcept:
+cpdef bint is_read_in_place(object X) noexcept:
     if not cnp.PyArray_CheckExact(X) or not cnp.PyArray_ISBEHAVED_RO(X):
         return False
     cdef int kind = cnp.PyArray_TYPE(X)
@@ -50,7 +50,7 @@ cdef bint is_read_in_place(object X) noexcept:
 cdef inline aux_cell_type cell_type(cnp.ndarray array) except *:
     if cnp.PyArray_ISFLOAT(array):
         return AUX_FLOAT64 if cnp.PyArray_TYPE(array) == cnp.NPY_DOUBLE else AUX_FLOAT32
-    return INTEGER_CELLS[array.dtype]
+    return INTEGER_CELLS[array.dtype.kind, cnp.PyArray_ITEMSIZE(array)]
 
 
 cdef object as_readable(object X, str name):

@@ -165,11 +165,11 @@ cdef class Model:
         return 0
 
 
-cdef inline bint is_large_to_convert(object X) noexcept:
+cdef inline bint is_large_to_convert(object X) except -1:
     """Whether X is an array, such as of float16, that is better converted a block at a time."""
-    if not cnp.PyArray_Check(X) or cnp.PyArray_TYPE(X) in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE) or is_read_in_place(X):
+    if not cnp.PyArray_Check(X) or cnp.PyArray_NDIM(X) != 2 or cnp.PyArray_SIZE(X) <= WORTH_CONVERTING_IN_BLOCKS:
         return False
-    return cnp.PyArray_NDIM(X) == 2 and cnp.PyArray_SIZE(X) > WORTH_CONVERTING_IN_BLOCKS
+    return not is_read_in_place(np.asarray(X))
 
 
 # A task is a chunk of rows and a group of samples.

@@ -69,7 +69,8 @@ class SupervisedEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Net
 
     def _metric_targets(self, y: Any) -> Any:
         """y in a form that all of scikit-learn's metrics take."""
-        return dense(SupervisedEstimator._as_targets(self, y))
+        y = dense(SupervisedEstimator._as_targets(self, y))
+        return y if y.dtype.isnative else y.astype(y.dtype.newbyteorder())
 
     def _scorer(self, examples: Examples, X: Any, y: Any) -> Scorer:
         scoring = self.recipe_.scoring

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from auxcore._checks import whole_number
-from auxcore._core.matrix import Matrix, check_compressed
+from auxcore._core.matrix import Matrix, check_compressed, is_read_in_place
 from auxcore._rows import RowNumbers, Rows, RowsExcept, block_height, row_blocks, some_rows, spans
 from auxcore.columns import ColumnTransform
 from auxcore.tables.cells import Matcher
@@ -235,10 +235,10 @@ class TableEncoder:
             parts = spans(n_rows, min(max(width, self.column_transform.n_columns), _WIDEST_BLOCK))
             return n_rows, (Matrix(self._encode_block(data, positions, span), "X", span.start) for span in parts)
         is_dense = isinstance(data, np.ndarray)
-        is_read_in_place = data.dtype.isnative and (data.dtype.char in "fd" or (is_dense and data.dtype.kind in "biu"))
-        if n_rows <= 1 or (is_read_in_place and not width):
+        needs_no_copy = is_read_in_place(np.asarray(data)) if is_dense else data.dtype.char in "fd"
+        if n_rows <= 1 or (needs_no_copy and not width):
             return n_rows, [Matrix(data)]
-        if not (is_read_in_place and is_dense):
+        if not (needs_no_copy and is_dense):
             width = max(width, data.size // n_rows)  # A sparse size counts only entries.
         if n_rows <= block_height(width):
             return n_rows, [Matrix(data)]

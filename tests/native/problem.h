@@ -39,9 +39,21 @@ static aux_noise_stack random_stack(int units) {
   return (aux_noise_stack){count, noises};
 }
 
-static void put(void *array, bool doubles, int at, double value) {
-  if (doubles) ((double *)array)[at] = value;
-  else ((float *)array)[at] = (float)value;
+/* Returns the value as that type holds it. */
+static double put(void *array, aux_cell_type type, int at, double value) {
+  switch (type) {
+  case AUX_FLOAT32: return ((float *)array)[at] = (float)value;
+  case AUX_BOOL: return (((uint8_t *)array)[at] = (uint8_t)fabs(value)) != 0;
+  case AUX_INT8: return ((int8_t *)array)[at] = (int8_t)value;
+  case AUX_UINT8: return ((uint8_t *)array)[at] = (uint8_t)fabs(value);
+  case AUX_INT16: return ((int16_t *)array)[at] = (int16_t)value;
+  case AUX_UINT16: return ((uint16_t *)array)[at] = (uint16_t)fabs(value);
+  case AUX_INT32: return ((int32_t *)array)[at] = (int32_t)value;
+  case AUX_UINT32: return ((uint32_t *)array)[at] = (uint32_t)fabs(value);
+  case AUX_INT64: return (double)(((int64_t *)array)[at] = (int64_t)value);
+  case AUX_UINT64: return (double)(((uint64_t *)array)[at] = (uint64_t)fabs(value));
+  default: return ((double *)array)[at] = value;
+  }
 }
 
 static void put_index(void *array, bool wide, int at, int value) {
@@ -49,16 +61,21 @@ static void put_index(void *array, bool wide, int at, int value) {
   else ((int32_t *)array)[at] = value;
 }
 
-/* By rows, by columns or as CSR; in either precision. */
-static aux_matrix in_random_layout(const double *cells, int rows, int columns) {
-  const bool doubles = below(2);
-  aux_matrix matrix = {.cells = doubles ? AUX_FLOAT64 : AUX_FLOAT32, .row_stride = columns, .column_stride = 1};
-  int layout = below(5), entries = 0, size = aux_cell_bytes(&matrix);
+/* By rows, by columns or as CSR; in either precision, or as integers, to which `cells` are then rounded. */
+static aux_matrix in_random_layout(double *cells, int rows, int columns) {
+  aux_matrix matrix = {.cells = below(2) ? AUX_FLOAT64 : AUX_FLOAT32, .row_stride = columns, .column_stride = 1};
+  int layout = below(5), entries = 0;
+  bool as_integers = layout < 3 && below(3) == 0;
+  EACH(i, rows * columns) as_integers &= !isnan(cells[i]);
+  if (as_integers) matrix.cells = (aux_cell_type)(AUX_BOOL + below(AUX_UINT64 - AUX_BOOL + 1));
+  const int size = aux_cell_bytes(&matrix);
   if (layout < 3) {
     if (layout == 0) matrix.row_stride = 1, matrix.column_stride = rows;
     void *data = NEW(char, rows * columns * size);
-    EACH(row, rows) EACH(j, columns)
-      put(data, doubles, (int)(row * matrix.row_stride + j * matrix.column_stride), cells[row * columns + j]);
+    EACH(row, rows) EACH(j, columns) {
+      double *cell = cells + row * columns + j;
+      *cell = put(data, matrix.cells, (int)(row * matrix.row_stride + j * matrix.column_stride), *cell);
+    }
     matrix.data = data;
     return matrix;
   }
@@ -69,7 +86,7 @@ static aux_matrix in_random_layout(const double *cells, int rows, int columns) {
   EACH(row, rows) {
     int begin = at;
     EACH(j, columns)
-      if (cells[row * columns + j] != 0) put(data, doubles, at, cells[row * columns + j]), put_index(indices, wide, at++, j);
+      if (cells[row * columns + j] != 0) put(data, matrix.cells, at, cells[row * columns + j]), put_index(indices, wide, at++, j);
     put_index(indptr, wide, row + 1, at);
     longest = aux_max(longest, at - begin);
   }
