@@ -1,11 +1,10 @@
 /* One layer backward. A single visit to the weights gives the input gradient and the weight gradient and applies the
  * optimizer, so the weight gradient is stored only where that is the optimizer's job. */
 
-/* At most AUX_UNIT_BLOCK inputs. */
-static void sweep_dense(const aux_backward *pass, aux_span inputs, aux_span units, float *scratch) {
+/* At most AUX_UNIT_BLOCK inputs. The same thread goes on with those up to `end`. */
+static void sweep_dense(const aux_backward *pass, aux_span inputs, int end, aux_span units, float *scratch) {
   enum { BLOCK = AUX_UNIT_BLOCK * AUX_PANEL };
   int count = inputs.end - inputs.begin, padded = (count + LANES - 1) & -LANES;
-  bool streams = aux_streams_weights(pass->inputs, pass->units);
   bool stores = pass->update->kind == AUX_STORE_GRADIENT, adds = pass->update->adds;
   const aux_block input = pass->input.dense, below = pass->input_delta;
   aux_block transposed = {scratch, AUX_UNIT_BLOCK}, passed = {scratch + 2 * BLOCK, AUX_UNIT_BLOCK};
@@ -13,13 +12,17 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, aux_span unit
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {
     panel_view panel = view_panel(pass, first);
     aux_block gradient = {stores ? state_row(&panel, inputs.begin) : scratch + BLOCK, panel.width};
-    const bool has_next = streams && first + AUX_PANEL < units.end;
-    const panel_view next = has_next ? view_panel(pass, first + AUX_PANEL) : panel;
+    const bool is_last = first + AUX_PANEL >= units.end;
+    const panel_view next = view_panel(pass, is_last ? units.begin : first + AUX_PANEL);
+    const int next_input = is_last ? inputs.end : inputs.begin, next_count = aux_min(count, end - next_input);
     if (below.data) {
       int outputs = aux_min(AUX_PANEL, pass->units - first);
-      /* With few inputs, there is too little arithmetic on each delta to hide its fetch. */
-      aux_block next_delta = {0};
-      if (count < AUX_UNIT_BLOCK) next_delta = panel_after(pass->delta, pass->rows, first, units.end);
+      /* With few inputs, there is too little arithmetic on each delta to hide its fetch. Otherwise the inputs and their
+       * slopes are what comes next. */
+      strip_pair strips = {0};
+      if (count < AUX_UNIT_BLOCK) strips = panel_after(pass->delta, pass->rows, first, units.end);
+      else if (first == units.begin)
+        strips = (strip_pair){input.data + inputs.begin, below.data + inputs.begin, input.stride};
       const panel_group group = group_of_panel(pass, first, inputs, passed);
       transpose(weight_row(&panel, inputs.begin), panel.width, count, outputs, transposed);
       multiply_dense(&(dense_product){.rows = pass->rows,
@@ -33,9 +36,9 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, aux_span unit
                                       .start = group.starts ? zero_row : group.sums.data,
                                       .start_row = group.starts ? 0 : group.sums.stride,
                                       .c = group.sums,
-                                      .next_panel = next_delta,
-                                      .next = has_next ? weight_row(&next, inputs.begin) : NULL,
-                                      .next_floats = (size_t)(count * next.width)});
+                                      .next_strips = strips,
+                                      .next = next_count ? weight_row(&next, next_input) : NULL,
+                                      .next_floats = (size_t)(next_count * next.width)});
     }
     multiply_dense_blocked(&(dense_product){.rows = count,
                                             .depth = pass->rows,
@@ -48,7 +51,7 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, aux_span unit
                                             .start = adds ? gradient.data : zero_row,
                                             .start_row = adds ? gradient.stride : 0,
                                             .c = gradient,
-                                            .next = streams ? state_row(&panel, inputs.begin) : NULL,
+                                            .next = state_row(&panel, inputs.begin),
                                             .next_floats = (size_t)(count * panel.state_width)},
                            false);
     update_biases(pass, inputs, first);
@@ -92,7 +95,7 @@ static void backward(const aux_backward *pass, aux_span inputs, aux_span units, 
     case SPARSE_SWEEP: sweep_sparse(pass, some, units, scratch); break;
     case THIN_SWEEP: sweep_thin(pass, some, units, scratch); break;
     case SHORT_SWEEP: sweep_short(pass, some, units, scratch); break;
-    case DENSE_SWEEP: sweep_dense(pass, some, units, scratch);
+    case DENSE_SWEEP: sweep_dense(pass, some, inputs.end, units, scratch);
     }
   }
 }

@@ -26,8 +26,7 @@ static void visit_panel(const aux_backward *pass, panel_view panel, const sparse
   const aux_lists by_unit = lists_of_band(sweep, band);
   visit_plan plan = {.count = sweep->n_visits, .visits = sweep->visits,
                      .by_input = by_unit, .delta = aux_rows_from(pass->delta, band * sweep->band_rows),
-                     .start = band ? sweep->gradients : NULL, .dots = sweep->dot_vectors,
-                     .streams = aux_streams_weights(pass->inputs, pass->units)};
+                     .start = band ? sweep->gradients : NULL, .dots = sweep->dot_vectors};
   plan.delta.data += panel.first;
   if (band < sweep->bands - 1) update = &store, panel.state = sweep->gradients, panel.average = NULL;
   if (!plan.dots) return visit_listed(update, &panel, &plan, (aux_span){0, plan.count});

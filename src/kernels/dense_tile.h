@@ -16,7 +16,7 @@ typedef struct {
   bool rectify;      /* store max(0, sum) */
   const float *next; /* `next_floats` from here are wanted after this product */
   size_t next_floats;
-  aux_block next_panel; /* so is a panel's width of these rows, if data is not NULL */
+  strip_pair next_strips; /* so are as many rows of these as the product has */
 } dense_product;
 
 static const float zero_row[AUX_PANEL] = {0};
@@ -62,8 +62,8 @@ INLINE void dense_strip(const int VECTORS, const dense_product *p, int column, l
   int row = 0;
   /* A last tile of one or two rows could not keep the multipliers busy, so the one before it gives up some. */
   for (; p->rows - row == ROWS || p->rows - row > ROWS + 2; row += ROWS) {
-    if (p->next_panel.data && column == 0)
-      for (int r = row; r < row + ROWS; r++) prefetch_run(aux_row(p->next_panel, r), AUX_PANEL);
+    if (p->next_strips.one && column == 0)
+      for (int r = row; r < row + ROWS; r++) prefetch_pair(p->next_strips, r);
     dense_tile(ROWS, VECTORS, p, row, column, ahead);
   }
   for (; p->rows - row >= 4 && p->rows - row != 5; row += 4) dense_tile(4, VECTORS, p, row, column, ahead);
@@ -104,7 +104,7 @@ static void multiply_dense_blocked(dense_product *p, bool streams) {
     }
     multiply_dense(p);
     p->a += p->depth * p->a_step, p->b += p->depth * p->b_step;
-    p->start = p->c.data, p->start_row = p->c.stride, p->next = NULL, p->next_panel.data = NULL;
+    p->start = p->c.data, p->start_row = p->c.stride, p->next = NULL, p->next_strips.one = NULL;
   }
 }
 

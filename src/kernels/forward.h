@@ -31,7 +31,7 @@ static void sparse_scores(const blocked_lists *in, aux_block panel, aux_block ne
   /* Fetch the next block only where most of it will be used, and it fits beside this one. */
   size_t block_floats = (size_t)in->block_inputs * (size_t)width;
   size_t turns = in->entries / (size_t)in->blocks * (size_t)aux_max(1, width / (SPARSE_VECTORS * LANES));
-  streams &= in->entries >= 2 * (size_t)inputs && block_floats <= AUX_CACHED_WEIGHTS;
+  streams &= in->entries >= (size_t)inputs && block_floats <= AUX_CACHED_WEIGHTS;
   for (int block = 0; block < in->blocks; block++) {
     const int later = (block + 1) * in->block_inputs;
     const aux_block next = later < inputs ? aux_rows_from(panel, later) : next_panel;
@@ -91,7 +91,7 @@ static void forward(const aux_forward *pass, aux_span rows, aux_span units, floa
                                               .b_step = panel.stride, .start = biases, .c = scores, .rectify = rectify,
                                               .next = next.data,
                                               .next_floats = (size_t)(aux_min(inputs, DEPTH_BLOCK) * next.stride),
-                                              .next_panel = panel_after(output, count, first, units.end)},
+                                              .next_strips = panel_after(output, count, first, units.end)},
                              streams);
     aux_span done = {first, aux_min(first + AUX_PANEL, units.end)};
     if (rectify) finish_activation(pass, rows, done);

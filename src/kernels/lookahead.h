@@ -11,10 +11,18 @@ INLINE void prefetch_run(const float *start, int count) {
   for (int at = 0; at < count; at += AUX_CACHE_LINE / sizeof(float)) prefetch_to_l2((uintptr_t)(start + at));
 }
 
+/* Two strips of AUX_UNIT_BLOCK columns, or nothing if `one` is NULL. */
+typedef struct { const float *one, *other; ptrdiff_t stride; } strip_pair;
+
+INLINE void prefetch_pair(strip_pair strips, int row) {
+  prefetch_run(strips.one + row * strips.stride, AUX_UNIT_BLOCK);
+  prefetch_run(strips.other + row * strips.stride, AUX_UNIT_BLOCK);
+}
+
 /* The panel after the one at `first`, where a block is too large to be in cache; otherwise nothing. */
-INLINE aux_block panel_after(aux_block block, int rows, int first, int end) {
-  bool wanted = first + 2 * AUX_PANEL <= end && rows * block.stride > AUX_CACHED_WEIGHTS;
-  return (aux_block){wanted ? block.data + first + AUX_PANEL : NULL, block.stride};
+INLINE strip_pair panel_after(aux_block block, int rows, int first, int end) {
+  if (first + 2 * AUX_PANEL > end || rows * block.stride <= AUX_CACHED_WEIGHTS) return (strip_pair){0};
+  return (strip_pair){block.data + first + AUX_PANEL, block.data + first + AUX_PANEL + AUX_UNIT_BLOCK, block.stride};
 }
 
 /* Asking for ownership at once saves a second trip where another core has read the line. */
@@ -22,13 +30,15 @@ INLINE void prefetch_to_write(const float *start, int count) {
   for (int at = 0; at < count; at += AUX_CACHE_LINE / sizeof(float)) __builtin_prefetch(start + at, 1, 2);
 }
 
-/* Covers `floats` floats from `start` in `turns` turns, as far as one cache line a turn allows. */
+/* Covers `floats` floats from `start` in `turns` turns, as far as a panel's row a turn allows. */
 INLINE lookahead look_ahead(const float *start, size_t floats, size_t turns) {
-  size_t step = floats * sizeof(float) / (turns + 1) + 1;
-  return (lookahead){(uintptr_t)start, step < AUX_CACHE_LINE ? step : AUX_CACHE_LINE};
+  const size_t step = floats * sizeof(float) / (turns + 1) + 1, most = AUX_PANEL * sizeof(float);
+  return (lookahead){(uintptr_t)start, step < most ? step : most};
 }
 
 INLINE void advance(lookahead *ahead) {
   prefetch_to_l2(ahead->at);
+  if (__builtin_expect(ahead->step > AUX_CACHE_LINE, false)) /* few rows give few turns */
+    for (uintptr_t more = AUX_CACHE_LINE; more < ahead->step; more += AUX_CACHE_LINE) prefetch_to_l2(ahead->at + more);
   ahead->at += ahead->step;
 }

@@ -153,6 +153,7 @@ static void apply_gradients(const aux_backward *pass, aux_span rows, aux_span un
       int at = (int)(weight_row(&panel, row) - pass->weights);
       if (row + ROWS_AHEAD < rows.end) { /* other cores hold these lines */
         prefetch_to_write(weight_row(&panel, row + ROWS_AHEAD), panel.width);
+        prefetch_run(state_row(&panel, row + ROWS_AHEAD), panel.state_width);
         for (int part = 0; part < count; part++)
           prefetch_run(aux_row(gradients, part) + at + ROWS_AHEAD * panel.width, panel.width);
       }

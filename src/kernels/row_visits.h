@@ -13,7 +13,6 @@ typedef struct {
   aux_block delta;
   const float *start; /* with lists, the gradient so far, laid out like the weights; may be NULL */
   float *dots;        /* if not NULL, gets a vector for each meeting, whose lanes add up to its input gradient */
-  bool streams;
 } visit_plan;
 
 /* Without lists, `dots` has this many floats for each batch row: a vector for each of up to LANES inputs. */
@@ -68,7 +67,7 @@ INLINE void visit_strip(const bool LISTED, const aux_optimizer KIND, const int V
   const visit_plan plan = *shared_plan;
   const ptrdiff_t width = VISIT_VECTORS * LANES < AUX_PANEL ? panel->width : VECTORS * LANES;
   const ptrdiff_t state_width = aux_state_slots(KIND) * width, ahead = VECTORS_AHEAD / VECTORS;
-  const ptrdiff_t prefetch_until = plan.streams && KIND != AUX_STORE_GRADIENT ? plan.count - ahead : 0;
+  const ptrdiff_t prefetch_until = KIND != AUX_STORE_GRADIENT ? plan.count - ahead : 0;
   float *const weights = panel->weights + column, *const state = panel->state + column;
   float *const average = panel->average ? panel->average + column : NULL, *dots = plan.dots;
   for (ptrdiff_t visit = visits.begin; visit < visits.end; visit++) {
