@@ -7,7 +7,7 @@ import numpy as np
 
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
-from cython.parallel cimport parallel, prange, threadid
+from cython.parallel cimport parallel, prange
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memset
@@ -20,14 +20,21 @@ from auxcore._rows import BLOCK_CELLS, spans
 
 cnp.import_array()
 
+cdef extern from * nogil:
+    int64_t __atomic_fetch_add(int64_t *counter, int64_t amount, int order)
+    int __ATOMIC_RELAXED
+
+cdef double BETWEEN_SIGNAL_CHECKS = 0.2  # seconds
+
 # In multiplications, counted as if nothing were skipped.
 cdef double WORTH_A_THREAD = 3e6
 cdef double WORTH_RELEASING_THE_GIL = 2e5
 cdef double WORTH_A_SHARE_OF_THE_WEIGHTS = 4e5
-cdef double BETWEEN_SIGNAL_CHECKS = 1e10
+cdef double LONGEST_STRETCH = 1e10  # Ctrl-C waits for it
 
 # Up to here, reading the weights costs more than using them, so threads share the weights and not the rows.
 cdef int FEW_ROWS = 32
+cdef int STRETCHES_A_THREAD = 32
 cdef Py_ssize_t WORTH_CONVERTING_IN_BLOCKS = BLOCK_CELLS
 
 
@@ -135,8 +142,9 @@ cdef class Model:
             threads, team = 1, self.pace.threads
         else:
             threads = runtime.threads_for(min(work / WORTH_A_THREAD, plan.rows * request.samples), n_threads)
-        cdef int64_t tasks = divide(&plan, request, threads, self.multiplications), first = 0, last
-        cdef int64_t per_round = threads * max(1, <int64_t>(BETWEEN_SIGNAL_CHECKS * tasks / work))
+        cdef int64_t tasks = divide(&plan, request, threads, self.multiplications), first = 0
+        plan.tasks = tasks
+        plan.stretch = max(1, <int64_t>(tasks * min(LONGEST_STRETCH / work, 1.0 / (STRETCHES_A_THREAD * threads))))
         cdef aux_status status = AUX_OK
         if plan.group > 1:
             request.block_rows = min(runtime.chunk_rows(request), <int64_t>plan.chunk * plan.group)
@@ -153,9 +161,7 @@ cdef class Model:
                 if team == self.pace.threads:
                     self.pace.record(wall_seconds() - start, plan.rows + FEW_ROWS // 4)
             while first < tasks and status == AUX_OK:
-                last = min(tasks, first + per_round)
-                status = run_tasks(&plan, request, first, last, threads)
-                first = last
+                status = run_for_a_while(&plan, request, &first, threads)
                 PyErr_CheckSignals()
         finally:
             free(plan.workspaces)
@@ -172,10 +178,10 @@ cdef inline bint is_large_to_convert(object X) except -1:
     return not is_read_in_place(np.asarray(X))
 
 
-# A task is a chunk of rows and a group of samples.
+# A task is a chunk of rows and a group of samples. A thread that is free takes the next `stretch` tasks.
 cdef struct Plan:
     aux_selection selection
-    int64_t rows, chunks
+    int64_t rows, chunks, tasks, stretch
     int chunk, group, outputs
     char *workspaces
     size_t workspace_size
@@ -191,12 +197,12 @@ cdef int64_t divide(Plan *plan, const aux_request *request, int threads, double 
     if plan.rows * request.samples == 1:
         return 1
     # A task should be short, but long enough that the layers below the noise share their weights among rows.
-    cdef double rows_in_time = BETWEEN_SIGNAL_CHECKS / multiplications / request.samples
+    cdef double rows_in_time = LONGEST_STRETCH / multiplications / request.samples
     plan.chunks = divide_up(plan.rows, <int64_t>min(runtime.chunk_rows(request), max(FEW_ROWS, rows_in_time)))
     plan.chunks = divide_up(plan.chunks, threads) * threads
     plan.chunk = divide_up(plan.rows, plan.chunks)
     plan.chunks = divide_up(plan.rows, plan.chunk)
-    cdef int64_t groups = <int64_t>(multiplications * plan.chunk * request.samples / BETWEEN_SIGNAL_CHECKS) + 1
+    cdef int64_t groups = <int64_t>(multiplications * plan.chunk * request.samples / LONGEST_STRETCH) + 1
     if plan.chunks % threads:
         groups = divide_up(groups, threads) * threads
     plan.group = divide_up(request.samples, groups)
@@ -234,16 +240,25 @@ cdef void run_as(aux_team me, const Plan *plan, aux_request request, aux_status 
         first_status[0] = status
 
 
-cdef aux_status run_tasks(const Plan *plan, const aux_request *request, int64_t first, int64_t last,
-                          int threads) noexcept:
-    # A thread's clock is a system call, so it is read around a stretch of tasks and not around each.
-    cdef int64_t count = last - first, stretches = 1 if threads == 1 else min(count, 32 * threads), stretch, task
+cdef int run_stretches(const Plan *plan, const aux_request *request, int64_t *next_task, double deadline,
+                       int thread) noexcept nogil:
+    """Returns how many tasks failed. Every task that is taken is run, so those before `next_task` end up done."""
+    cdef int64_t first, task
     cdef int failures = 0
-    cdef double start = wall_seconds(), worked = 0, stretch_start
-    for stretch in prange(stretches, nogil=True, num_threads=threads, schedule="guided"):
-        stretch_start = thread_seconds()
-        for task in range(first + count * stretch // stretches, first + count * (stretch + 1) // stretches):
-            failures += run_task(plan, request, task, threadid()) != AUX_OK
-        worked += thread_seconds() - stretch_start
-    runtime.report_stall(threads, wall_seconds() - start, worked / min(threads, count))
+    while True:
+        first = __atomic_fetch_add(next_task, plan.stretch, __ATOMIC_RELAXED)
+        for task in range(first, min(first + plan.stretch, plan.tasks)):
+            failures += run_task(plan, request, task, thread) != AUX_OK
+        if failures or first + plan.stretch >= plan.tasks or wall_seconds() > deadline:
+            return failures
+
+
+cdef aux_status run_for_a_while(const Plan *plan, const aux_request *request, int64_t *next_task, int threads) noexcept:
+    cdef int thread, failures = 0, busy = min(threads, plan.tasks - next_task[0])
+    cdef double start = wall_seconds(), worked = 0, cpu_start
+    for thread in prange(threads, nogil=True, num_threads=threads):
+        cpu_start = thread_seconds()
+        failures += run_stretches(plan, request, next_task, start + BETWEEN_SIGNAL_CHECKS, thread)
+        worked += thread_seconds() - cpu_start
+    runtime.report_stall(threads, wall_seconds() - start, worked / busy)
     return AUX_OUTPUT_NOT_FINITE if failures else AUX_OK

@@ -13,7 +13,7 @@ static blocked_lists cut_lists(aux_lists lists, int rows, int inputs, bool alike
   enum { ENTRIES_PER_VISIT = 12, SMALLEST_BLOCK = 80 };
   size_t entries = 0;
   for (int row = 0; row < rows; row++) entries += (size_t)(lists.end[row] - lists.begin[row]);
-  int per_visit = alike ? 3 * ENTRIES_PER_VISIT : ENTRIES_PER_VISIT; /* samples of one row use little of a block */
+  int per_visit = alike ? 2 * ENTRIES_PER_VISIT : ENTRIES_PER_VISIT; /* samples of one row use little of a block */
   int blocks = aux_min((int)(entries / (size_t)rows) / per_visit, inputs / SMALLEST_BLOCK);
   blocks = entries < 2 * (size_t)inputs ? 1 : aux_max(1, aux_min(blocks, AUX_MAX_DEPTH_BLOCKS));
   int block_inputs = (inputs + blocks - 1) / blocks;
