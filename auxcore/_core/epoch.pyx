@@ -12,7 +12,7 @@ from auxcore._core.engine cimport *
 from auxcore._core.job cimport BY_PANELS, BY_SLICES, WHOLE, Job, Step, Worker
 from auxcore._core.matrix cimport Matrix, address
 from auxcore._core.model cimport Model
-from auxcore._core.next_batch cimport batch_fetcher, fetcher_of
+from auxcore._core.next_batch cimport batch_fetcher, fetcher_of, only_rows
 from auxcore._core.pace cimport Pace
 from auxcore._core.panels cimport move_own_weights, plan_step_by_panels, train_step_by_panels
 from auxcore._core.plan cimport plan_step
@@ -188,10 +188,12 @@ cdef class EpochRunner:
         (<team_slot *>team.slots)[team.index].seconds_worked = thread_seconds() - cpu_start
 
     cdef inline void prepare_fetches(self, Worker *me, int64_t batch) noexcept nogil:
-        """Aims the fetcher at `batch`. By slices a thread has no rows of its own, so it fetches none."""
+        """Aims the fetcher at `batch`. By slices, each slice then picks its own rows."""
         cdef int64_t first = batch * self.batch_size, line
-        me.fetcher.next = self.order + min(first + me.own_rows.begin, self.n_rows)
-        me.fetcher.end = self.order + min(first + me.own_rows.end, self.n_rows)
+        me.fetcher.next = self.order + min(first, self.n_rows)
+        me.fetcher.end = self.order + min(first + self.batch_size, self.n_rows)
+        if self.job.split != BY_SLICES:
+            me.fetcher = only_rows(me.fetcher, me.own_rows)
         if me.team.size > 1:  # one thread wrote the order and the constants, so they are in a distant cache
             __builtin_prefetch(self.updates + batch)
             first += self.batch_size

@@ -7,7 +7,7 @@
 #include "engine.h"
 
 enum { LONGEST_FETCHED_ROW = 256, CACHED_TABLE = 1 << 21 }; /* bytes */
-enum { LINES_A_TURN = 24 };
+enum { LINES_A_TURN = 48 };
 
 typedef struct { const char *data; ptrdiff_t stride, bytes; } short_rows;
 
@@ -30,6 +30,13 @@ static inline batch_fetcher fetcher_of(const aux_matrix *input, int64_t rows, in
                         .targets = loss->labels ? labels : rows_if_short(&loss->targets, loss->outputs)};
   const int64_t bytes = self.input.bytes + self.targets.bytes;
   if (rows * bytes > CACHED_TABLE) self.rows_a_turn = LINES_A_TURN / (2 + (int)bytes / AUX_CACHE_LINE);
+  return self;
+}
+
+/* Of the rows that are still to fetch, which may be fewer than `rows` names. */
+static inline batch_fetcher only_rows(batch_fetcher self, aux_span rows) {
+  const int left = (int)(self.end - self.next);
+  self.end = self.next + aux_min(rows.end, left), self.next += aux_min(rows.begin, left);
   return self;
 }
 

@@ -10,6 +10,7 @@ from libc.string cimport memset
 from auxcore._core.cuts cimport between_teams, side_by_side
 from auxcore._core.engine cimport *
 from auxcore._core.job cimport BY_SLICES
+from auxcore._core.next_batch cimport only_rows
 from auxcore._core.plan cimport layer_to_update, plan_step, take_part
 from auxcore._core.relay cimport span_of
 from auxcore._core.step cimport train_step
@@ -58,6 +59,7 @@ cdef void store_gradient(const Worker *whole, int part, int parts, aux_team crew
         me.step.selection.first = whole.step.selection.first + rows.begin
         store.adds = piece > 0
         plan_step(&me)
+        me.fetcher = only_rows(only_rows(whole.fetcher, rows), me.own_rows)
         train_step(&me)
         team_wait(&crew)
 
