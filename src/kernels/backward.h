@@ -79,7 +79,7 @@ static sweep_kind choose_sweep(const aux_backward *pass) {
   tile_costs costs = {.listing = 1.2f, .per_entry = 3, .per_entry_vector = 2.2f, .dense_vector = 1};
   if (passes_back) costs = (tile_costs){.listing = 1.5f, .per_entry = 8, .per_entry_vector = 2.9f, .dense_vector = 2};
   /* Only visits by row hide the update's trips to memory behind a few rows' arithmetic. */
-  costs.dense_extra_rows = streams ? 22 : 3;
+  costs.dense_extra_rows = streams ? 8 : 3;
   return pass->density < break_even_density(pass->tiles, costs, pass->rows, pass->units) ? SPARSE_SWEEP : DENSE_SWEEP;
 }
 
