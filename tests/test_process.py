@@ -96,6 +96,15 @@ def test_ctrl_c_stops_a_long_prediction(interrupt_after):
     assert not any("cell" in entry.name for entry in caught.traceback)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_prediction_of_several_rounds_equals_its_rows_in_small_pieces(threads):
+    """A long pass stops every 0.2 s to look for Ctrl-C, and must go on where it left off."""
+    network, (X, _) = slow_network(), labelled(40_001, seed=threads)
+    with runtime.override(threads=threads):
+        whole = network.predict(X)
+    assert_array_equal(whole, np.concatenate([network.predict(piece) for piece in np.array_split(X, 400)]))
+
+
 def test_a_forked_child_trains_to_the_same_bits():
     code = """
         import multiprocessing
