@@ -188,13 +188,13 @@ def test_integer_targets_train_like_their_floats(instruction_set, rng, outputs):
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
-@pytest.mark.parametrize("hidden", [20, 256])
-def test_a_long_table_whose_rows_are_fetched_ahead_trains_like_any_other(rng, hidden, threads):
+@pytest.mark.parametrize(("hidden", "batch_size"), [(20, 50), (256, 50), (40, 512)])
+def test_a_long_table_whose_rows_are_fetched_ahead_trains_like_any_other(rng, hidden, batch_size, threads):
     long_X, results = rng.normal(size=(40_001, 7)), []
     for given_X in (long_X, np.asfortranarray(long_X)):
         network = Network(7, [Layer(hidden), Layer(1, "identity")], seed=0)
         with runtime.override(threads=threads):
-            Trainer(network, batch_size=50).fit(given_X, long_X[:, :1], epochs=1)
+            Trainer(network, batch_size=batch_size).fit(given_X, long_X[:, :1], epochs=1)
         results.append(weights_of(network))
     assert_array_equal(*results)
 
