@@ -255,8 +255,9 @@ static inline int aux_sweep_inputs(int rows) {
 
 /* Scratch, in floats. Pages that sparse data does not reach are never touched. */
 static inline size_t aux_forward_scratch(int rows, int listed_inputs) {
-  return (size_t)aux_padded(rows) * (AUX_MAX_DEPTH_BLOCKS + 3) +
-         2 * ((size_t)rows * aux_padded(listed_inputs) + AUX_PAD) + 4 * (size_t)aux_padded(listed_inputs);
+  const size_t inputs = (size_t)aux_padded(listed_inputs), lists = (size_t)rows * AUX_MAX_DEPTH_BLOCKS;
+  const size_t entries = (size_t)rows * inputs + (AUX_MAX_DEPTH_BLOCKS + 1) * AUX_PAD;
+  return 2 * (lists + entries) + 4 * inputs;
 }
 static inline size_t aux_loss_scratch(int outputs) { return AUX_ROWS_ABREAST * (size_t)aux_padded(outputs); }
 /* Enough for any shorter batch too, which sweeps more inputs at once. */

@@ -2,50 +2,67 @@
 
 /* Row lists cut at the same inputs, so that a block of weights serves all rows while it is in cache. */
 typedef struct {
-  aux_lists lists;
-  int rows, blocks, block_inputs;
+  aux_lists lists; /* of block b and row r: b * rows + r */
+  int rows, inputs, blocks, block_inputs;
   size_t entries;
-  int32_t *cuts; /* [block][row] */
 } blocked_lists;
 
-static blocked_lists cut_lists(aux_lists lists, int rows, int inputs, bool alike, int32_t *cuts) {
+/* `entries` may be an estimate. The lists are left to be made. */
+static blocked_lists plan_blocks(int rows, int inputs, size_t entries, bool alike) {
   /* The smallest block fits the first cache, but a visit must repay a mispredicted branch and moving its sums. */
-  enum { ENTRIES_PER_VISIT = 12, SMALLEST_BLOCK = 80 };
-  size_t entries = 0;
-  for (int row = 0; row < rows; row++) entries += (size_t)(lists.end[row] - lists.begin[row]);
+  enum { ENTRIES_PER_VISIT = 10, SMALLEST_BLOCK = 80 };
   int per_visit = alike ? 2 * ENTRIES_PER_VISIT : ENTRIES_PER_VISIT; /* samples of one row use little of a block */
   int blocks = aux_min((int)(entries / (size_t)rows) / per_visit, inputs / SMALLEST_BLOCK);
   blocks = entries < 2 * (size_t)inputs ? 1 : aux_max(1, aux_min(blocks, AUX_MAX_DEPTH_BLOCKS));
-  int block_inputs = (inputs + blocks - 1) / blocks;
+  const int block_inputs = aux_padded((inputs + blocks - 1) / blocks);
+  return (blocked_lists){.rows = rows, .inputs = inputs, .blocks = (inputs + block_inputs - 1) / block_inputs,
+                         .block_inputs = block_inputs, .entries = entries};
+}
+
+static blocked_lists cut_lists(aux_lists lists, int rows, int inputs, bool alike, float **scratch) {
+  size_t entries = 0;
+  for (int row = 0; row < rows; row++) entries += (size_t)(lists.end[row] - lists.begin[row]);
+  blocked_lists in = plan_blocks(rows, inputs, entries, alike);
+  int32_t *cuts = (int32_t *)*scratch;
   for (int row = 0; row < rows; row++) {
-    cuts[row] = lists.begin[row], cuts[blocks * rows + row] = lists.end[row];
-    for (int block = 1; block < blocks; block++)
-      cuts[block * rows + row] = find_entry(&lists, row, block * block_inputs);
+    cuts[row] = lists.begin[row], cuts[in.blocks * rows + row] = lists.end[row];
+    for (int block = 1; block < in.blocks; block++)
+      cuts[block * rows + row] = find_entry(&lists, row, block * in.block_inputs);
   }
-  return (blocked_lists){lists, rows, blocks, block_inputs, entries, cuts};
+  in.lists = (aux_lists){cuts, cuts + rows, lists.index, lists.value};
+  *scratch += aux_padded((in.blocks + 1) * rows);
+  return in;
+}
+
+/* A block's lists lie one after another, in the order that the tile reads them. */
+static blocked_lists list_in_blocks(aux_block dense, int rows, int inputs, float density, bool alike, float **scratch) {
+  blocked_lists in = plan_blocks(rows, inputs, (size_t)(density * (float)rows * (float)inputs), alike);
+  const int room = rows * in.block_inputs + AUX_PAD; /* the extra line keeps the blocks out of one cache set */
+  const aux_lists lists = in.lists =
+      take_lists(scratch, in.blocks * rows, (size_t)rows * (size_t)aux_padded(inputs) + (size_t)in.blocks * AUX_PAD);
+  in.entries = 0;
+  for (int row = 0; row < rows; row++)
+    for (int first = 0, list = row, start = 0; first < inputs; first += in.block_inputs, list += rows, start += room) {
+      const aux_span some = {first, aux_min(first + in.block_inputs, inputs)};
+      const int at = row ? lists.end[list - 1] : start;
+      in.entries += (size_t)(list_nonzeros(aux_row(dense, row), some, &lists, list, at) - at);
+    }
+  return in;
 }
 
 static void sparse_scores(const blocked_lists *in, aux_block panel, aux_block next_panel, const float *biases,
-                          int inputs, bool streams, aux_block scores) {
-  const int width = (int)panel.stride;
+                          bool streams, bool rectify, aux_block scores) {
   /* Fetch the next block only where most of it will be used, and it fits beside this one. */
-  size_t block_floats = (size_t)in->block_inputs * (size_t)width;
-  size_t turns = in->entries / (size_t)in->blocks * (size_t)aux_max(1, width / (SPARSE_VECTORS * LANES));
-  streams &= in->entries >= (size_t)inputs && block_floats <= AUX_CACHED_WEIGHTS;
-  for (int block = 0; block < in->blocks; block++) {
-    const int later = (block + 1) * in->block_inputs;
-    const aux_block next = later < inputs ? aux_rows_from(panel, later) : next_panel;
-    const int next_inputs = later < inputs ? aux_min(in->block_inputs, inputs - later) : in->block_inputs;
-    lookahead ahead = look_ahead(next.data, (size_t)(next_inputs * next.stride), turns);
-    const int32_t *cut = in->cuts + block * in->rows;
-    for (int row = 0; row < in->rows; row++) {
-      float *out = aux_row(scores, row);
-      sparse_product product = {.index = in->lists.index + cut[row], .value = in->lists.value + cut[row],
-                                .count = cut[in->rows + row] - cut[row], .rows = panel.data, .stride = width,
-                                .start = block ? out : biases, .out = out};
-      if (streams && next.data) multiply_sparse(&product, width, &ahead);
-      else multiply_sparse(&product, width, NULL);
-    }
+  streams &= in->entries >= (size_t)in->inputs && in->block_inputs * panel.stride <= AUX_CACHED_WEIGHTS;
+  sparse_product product = {.rows = in->rows, .lists = in->lists, .b = panel, .start = {(float *)biases, 0},
+                            .c = scores};
+  for (int later = in->block_inputs; later < in->inputs + in->block_inputs; later += in->block_inputs) {
+    const bool is_last = later >= in->inputs;
+    const aux_block next = is_last ? next_panel : aux_rows_from(panel, later);
+    const int next_inputs = streams ? aux_min(in->block_inputs, in->inputs - (is_last ? 0 : later)) : 0;
+    product.rectify = rectify && is_last;
+    multiply_sparse(&product, in->entries / (size_t)in->blocks, next.data, (size_t)(next_inputs * next.stride));
+    product.lists.begin += in->rows, product.lists.end += in->rows, product.start = scores;
   }
 }
 
@@ -59,22 +76,21 @@ static void forward(const aux_forward *pass, aux_span rows, aux_span units, floa
   if (count <= 0 || units.begin >= units.end) return;
   aux_block dense = pass->input.dense;
   if (dense.data) dense.data += used.begin;
-  aux_lists lists = pass->input.lists;
-  bool thin = dense.data && layer->units <= AUX_THIN_UNITS;
-  float break_even = thin ? 0 : break_even_density(pass->tiles, costs, count, units.end - units.begin);
-  bool sparse = !dense.data;
-  if (!sparse && break_even > 0)
-    sparse = aux_density(count_nonzeros(dense, rows, (aux_span){0, inputs}), count, inputs) < break_even;
-  bool streams = aux_streams_weights(layer->inputs, layer->units);
-  bool rectify = !sparse && !thin && starts_with_plain_relu(pass);
-  if (dense.data) dense.data = aux_row(dense, rows.begin);
-  else lists.begin += rows.begin, lists.end += rows.begin;
-  if (sparse && dense.data) {
-    lists = take_lists(&scratch, count, (size_t)count * (size_t)aux_padded(inputs));
-    for (int row = 0, at = 0; row < count; row++) at = list_nonzeros(aux_row(dense, row), inputs, &lists, row, at);
-  }
+  const bool thin = dense.data && layer->units <= AUX_THIN_UNITS, alike = pass->draw->samples > 1;
+  const bool streams = aux_streams_weights(layer->inputs, layer->units);
+  const bool rectify = !thin && starts_with_plain_relu(pass);
   blocked_lists blocked = {0};
-  if (sparse) blocked = cut_lists(lists, count, inputs, pass->draw->samples > 1, (int32_t *)scratch);
+  if (dense.data) {
+    const float break_even = thin ? 0 : break_even_density(pass->tiles, costs, count, units.end - units.begin);
+    const float density =
+        break_even > 0 ? aux_density(count_nonzeros(dense, rows, (aux_span){0, inputs}), count, inputs) : 1;
+    dense.data = aux_row(dense, rows.begin);
+    if (density < break_even) blocked = list_in_blocks(dense, count, inputs, density, alike, &scratch);
+  } else {
+    aux_lists lists = pass->input.lists;
+    lists.begin += rows.begin, lists.end += rows.begin;
+    blocked = cut_lists(lists, count, inputs, alike, &scratch);
+  }
 
   const aux_block output = {aux_row(pass->output, rows.begin), pass->output.stride};
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {
@@ -84,7 +100,7 @@ static void forward(const aux_forward *pass, aux_span rows, aux_span units, floa
     const float *biases = biases_after(layer, used, first);
     aux_block scores = {output.data + first, output.stride};
     if (thin) thin_scores(layer, dense, count, used, scores, scratch);
-    else if (sparse) sparse_scores(&blocked, panel, next, biases, inputs, streams, scores);
+    else if (blocked.blocks) sparse_scores(&blocked, panel, next, biases, streams, rectify, scores);
     else
       multiply_dense_blocked(&(dense_product){.rows = count, .depth = inputs, .width = (int)panel.stride,
                                               .a = dense.data, .a_row = dense.stride, .a_step = 1, .b = panel.data,

@@ -28,11 +28,11 @@ static float break_even_density(aux_tiles tiles, tile_costs costs, int rows, int
 }
 
 /* Appends list `list` at `at` and returns its end. */
-INLINE int list_nonzeros(const float *values, int count, const aux_lists *lists, int list, int at) {
+INLINE int list_nonzeros(const float *values, aux_span some, const aux_lists *lists, int list, int at) {
   float *value = lists->value;
   int32_t *index = lists->index;
   lists->begin[list] = at;
-  for (int first = 0; first < count; first += LANES)
+  for (int first = some.begin; first < some.end; first += LANES)
     at += vcompress(vload(values + first), first + vlanes(), value + at, index + at);
   return lists->end[list] = at;
 }
@@ -64,7 +64,7 @@ static void list_dense_by_unit(aux_block values, aux_block slopes, int rows, aux
     }
     transpose(marked.data, LANES, rows, LANES, columns);
     for (int i = 0; i < aux_min(LANES, units.end - first); i++)
-      at = list_nonzeros(aux_row(columns, i), rows, by_unit, first + i - units.begin, at);
+      at = list_nonzeros(aux_row(columns, i), (aux_span){0, rows}, by_unit, first + i - units.begin, at);
   }
 }
 
