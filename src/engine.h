@@ -17,7 +17,7 @@ enum {
   AUX_ROWS_ABREAST = 4,   /* of the caller's matrix, that are read at once */
   AUX_MAX_DEPTH_BLOCKS = 64,
   AUX_BAND_ROWS = 128,
-  AUX_PENDING_DOTS = 2 * AUX_BAND_ROWS, /* the longest list whose gradient is passed back */
+  AUX_LONGEST_BAND = 2 * AUX_BAND_ROWS, /* of dense input, in the sparse backward pass */
   AUX_SWEEP_CELLS = 1 << 19 /* units x rows that the sparse backward pass lists at once */
 };
 
@@ -267,7 +267,7 @@ static inline size_t aux_backward_scratch(int rows) {
   cells = cells < sweep * padded ? cells : sweep * padded;
   size_t lists = 2 * cells / AUX_BAND_ROWS / AUX_PAD * AUX_PAD + sweep + 2 * AUX_PAD;
   return 3 * (cells + AUX_PAD) + 2 * lists + sweep * (2 + AUX_PANEL) + padded * AUX_UNIT_BLOCK +
-         AUX_PENDING_DOTS * AUX_PAD;
+         AUX_LONGEST_BAND * AUX_PAD + (size_t)aux_min(rows, AUX_LONGEST_BAND) * AUX_PANEL;
 }
 
 /* Whether CSR rows can reach the first layer as lists: the transform and the noise must leave zeros alone. */

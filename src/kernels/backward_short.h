@@ -6,7 +6,7 @@ static void sweep_short(const aux_backward *pass, aux_span inputs, aux_span unit
   const int count = inputs.end - inputs.begin;
   const aux_block passed = {scratch + pass->rows * DOTS_STRIDE, aux_stride(count)};
   visit_plan plan = {.count = count, .dense = {input.data + inputs.begin, input.stride},
-                     .rows = pass->rows, .dots = pass->input_delta.data ? scratch : NULL};
+                     .rows = pass->rows, .strip_step = VISIT_STRIP, .dots = pass->input_delta.data ? scratch : NULL};
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {
     const panel_view panel = panel_from(view_panel(pass, first), inputs.begin);
     const panel_group group = group_of_panel(pass, first, inputs, passed);

@@ -12,6 +12,7 @@ typedef struct {
   const int32_t *visits; /* the inputs to update, counted from inputs.begin */
   int n_visits;
   float *gradients; /* with several bands, a row for each input */
+  float *packed;    /* room for a band's deltas in one panel, or NULL to read them where they are */
 } sparse_sweep;
 
 INLINE aux_lists lists_of_band(const sparse_sweep *sweep, int band) {
@@ -19,23 +20,42 @@ INLINE aux_lists lists_of_band(const sparse_sweep *sweep, int band) {
   return (aux_lists){sweep->lists.begin + first, sweep->lists.end + first, sweep->lists.index, sweep->lists.value};
 }
 
+/* Rows of a wide layer's deltas each lie in a page of their own. Packed, a strip of them all is one run. */
+static void pack_deltas(visit_plan *plan, int rows, int width, float *packed) {
+  const aux_block from = plan->delta, to = {packed, VISIT_STRIP};
+  for (int row = 0; row < rows; row++)
+    UNROLL for (int j = 0; j < AUX_PANEL; j += LANES)
+      if (j < width) vstore(aux_row(to, j / VISIT_STRIP * rows + row) + j % VISIT_STRIP, vload(aux_row(from, row) + j));
+  plan->delta = to, plan->strip_step = rows * VISIT_STRIP;
+}
+
+/* A run of visits takes one strip after another, so its rows must stay in the second cache and its dots in the first.
+ * A pass that goes back visits every input. */
+INLINE aux_span next_visits(const visit_plan *plan, int first) {
+  enum { MOST_VISITS = 48, MOST_DOTS = 3 * AUX_LONGEST_BAND * AUX_PAD / 4 / LANES };
+  const int most = aux_min(first + MOST_VISITS, plan->count);
+  if (!plan->dots) return (aux_span){first, most};
+  int end = first + 1;
+  while (end < most && plan->by_input.end[end] - plan->by_input.begin[first] <= MOST_DOTS) end++;
+  return (aux_span){first, end};
+}
+
 /* The last band completes each row's gradient, and updates the row. The others store it. */
 static void visit_panel(const aux_backward *pass, panel_view panel, const sparse_sweep *sweep, int band) {
   static const aux_update store = {.kind = AUX_STORE_GRADIENT};
   const aux_update *update = pass->update;
   const aux_lists by_unit = lists_of_band(sweep, band);
-  visit_plan plan = {.count = sweep->n_visits, .visits = sweep->visits,
-                     .by_input = by_unit, .delta = aux_rows_from(pass->delta, band * sweep->band_rows),
-                     .start = band ? sweep->gradients : NULL, .dots = sweep->dot_vectors};
-  plan.delta.data += panel.first;
+  const int first_row = band * sweep->band_rows;
+  visit_plan plan = {.count = sweep->n_visits, .visits = sweep->visits, .by_input = by_unit,
+                     .delta = {aux_row(pass->delta, first_row) + panel.first, pass->delta.stride},
+                     .strip_step = VISIT_STRIP, .start = band ? sweep->gradients : NULL, .dots = sweep->dot_vectors};
+  if (sweep->packed) pack_deltas(&plan, aux_min(sweep->band_rows, pass->rows - first_row), panel.width, sweep->packed);
   if (band < sweep->bands - 1) update = &store, panel.state = sweep->gradients, panel.average = NULL;
-  if (!plan.dots) return visit_listed(update, &panel, &plan, (aux_span){0, plan.count});
-  /* A pass that goes back visits every input. Their vectors of dots are added up while they are in the first cache. */
   for (aux_span some = {0}; some.end < plan.count;) {
-    const int first = by_unit.begin[some.end];
-    some = (aux_span){some.end, some.end + 1};
-    while (some.end < plan.count && by_unit.end[some.end] - first <= AUX_PENDING_DOTS / 2) some.end++;
+    some = next_visits(&plan, some.end);
     visit_listed(update, &panel, &plan, some);
+    if (!plan.dots) continue;
+    const int first = by_unit.begin[some.begin];
     float *dots = sweep->dots + first;
     for (int e = 0, count = by_unit.end[some.end - 1] - first; e < count; e += LANES)
       vstore(dots + e, vload(dots + e) + vkeep(vlanes() < count - e, vsum_each(plan.dots + e * LANES)));
@@ -78,21 +98,31 @@ static int list_bands(const aux_backward *pass, const sparse_sweep *sweep, int32
   return at;
 }
 
+/* A strip of a band's deltas fits the first cache where lists are long enough to repay the extra visits. CSR's never
+ * are. */
+INLINE int rows_in_band(const aux_backward *pass) {
+  const int cached = aux_min(AUX_BAND_ROWS, AUX_BAND_ROWS / 2 * AUX_PANEL / VISIT_STRIP);
+  if (!pass->input.dense.data) return pass->rows;
+  if (pass->rows > 3 * cached / 2 && pass->density > 0.17f) return cached;
+  return pass->rows > AUX_LONGEST_BAND ? AUX_BAND_ROWS : pass->rows;
+}
+
 static void sweep_sparse(const aux_backward *pass, aux_span inputs, aux_span units, float *scratch) {
   int count = inputs.end - inputs.begin;
   size_t room = (size_t)count * (size_t)aux_padded(pass->rows);
-  sparse_sweep sweep = {.inputs = inputs, .band_rows = pass->rows};
-  /* A band of deltas fits the first cache where lists are long enough to repay the extra visits. CSR's never are. */
-  if (pass->input.dense.data && pass->rows > 2 * AUX_BAND_ROWS) sweep.band_rows = AUX_BAND_ROWS;
-  if (pass->input.dense.data && pass->rows > 3 * AUX_BAND_ROWS / 4 && pass->density > 0.17f)
-    sweep.band_rows = AUX_BAND_ROWS / 2;
+  sparse_sweep sweep = {.inputs = inputs, .band_rows = rows_in_band(pass)};
   sweep.bands = (pass->rows + sweep.band_rows - 1) / sweep.band_rows;
   bool passes_back = pass->input_delta.data;
-  sweep.dot_vectors = passes_back ? scratch : NULL, scratch += AUX_PENDING_DOTS * LANES;
+  sweep.dot_vectors = passes_back ? scratch : NULL, scratch += AUX_LONGEST_BAND * AUX_PAD;
+  float *const packed = scratch;
+  scratch += aux_min(pass->rows, AUX_LONGEST_BAND) * AUX_PANEL;
   sweep.lists = take_lists(&scratch, sweep.bands * count, room);
   int32_t *visits = (int32_t *)(scratch + room + AUX_PAD), *entries = visits + aux_padded(count);
   sweep.dots = scratch, sweep.visits = visits, sweep.gradients = (float *)entries + aux_padded(count);
   int total = list_bands(pass, &sweep, entries, sweep.gradients);
+  enum { READS_THAT_REPAY_PACKING = 32 };
+  if (sweep.band_rows <= AUX_LONGEST_BAND && pass->units > AUX_PANEL && total / READS_THAT_REPAY_PACKING >= pass->rows)
+    sweep.packed = packed;
 
   for (int i = 0; i < count; i++) visits[sweep.n_visits] = i, sweep.n_visits += !pass->missed || entries[i];
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {

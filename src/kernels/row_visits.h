@@ -1,7 +1,7 @@
 /* Visits rows of weights one at a time. A row's gradient is summed and applied in registers, and the same loads of the
  * deltas give the row's share of the input gradient. */
 enum { VISIT_VECTORS = 8 }; /* enough sums in flight for two multipliers with a latency of four */
-enum { VECTORS_AHEAD = 64 };
+enum { VISIT_STRIP = VISIT_VECTORS * LANES, VECTORS_AHEAD = 64 };
 
 /* Which batch rows meet which inputs: those that lists name, or every row of a dense block. */
 typedef struct {
@@ -10,7 +10,8 @@ typedef struct {
   aux_lists by_input;
   aux_block dense;
   int rows;
-  aux_block delta;
+  aux_block delta;    /* from the panel's first column */
+  int strip_step;     /* from one strip of the deltas to the next */
   const float *start; /* with lists, the gradient so far, laid out like the weights; may be NULL */
   float *dots;        /* if not NULL, gets a vector for each meeting, whose lanes add up to its input gradient */
 } visit_plan;
@@ -18,81 +19,96 @@ typedef struct {
 /* Without lists, `dots` has this many floats for each batch row: a vector for each of up to LANES inputs. */
 enum { DOTS_STRIDE = LANES * LANES + AUX_PAD };
 
-INLINE void prefetch_strip(const aux_optimizer KIND, const int VECTORS, const float *weights, const float *state,
-                           ptrdiff_t width) {
-  UNROLL for (int j = 0; j < VECTORS * LANES; j += AUX_PAD) {
-    prefetch_to_l2((uintptr_t)(weights + j));
-    UNROLL for (int slot = 0; slot < aux_state_slots(KIND); slot++)
-      prefetch_to_l2((uintptr_t)(state + slot * width + j));
-  }
-}
+typedef enum { NO_DOTS, STORE_DOTS, ADD_DOTS } dots_use;
 
-INLINE void meet_row(const int VECTORS, const bool DOTS, float value, const float *delta, const vec *weights,
-                     vec *gradient, float *dots, bool adds) {
+INLINE void meet_row(const int VECTORS, const dots_use DOTS, float value, const float *delta, const vec *weights,
+                     vec *gradient, float *dots) {
   KEEP_IN_REGISTER(delta); /* one address register: indexed loads are slower */
   vec dot[2];
+  if (DOTS == ADD_DOTS) dot[0] = vload(dots);
   UNROLL for (int v = 0; v < VECTORS; v++) {
     vec loaded = DOTS ? vin_register(vload(delta + v * LANES)) : vload(delta + v * LANES);
     gradient[v] = vfma(vsplat(value), loaded, gradient[v]);
-    if (DOTS) dot[v % 2] = v < 2 ? weights[v] * loaded : vfma(weights[v], loaded, dot[v % 2]);
+    const bool starts = v == 1 || (v == 0 && DOTS == STORE_DOTS);
+    if (DOTS) dot[v % 2] = starts ? weights[v] * loaded : vfma(weights[v], loaded, dot[v % 2]);
   }
-  if (!DOTS) return;
-  if (VECTORS > 1) dot[0] += dot[1];
-  vstore(dots, VISIT_VECTORS * LANES < AUX_PANEL && adds ? vload(dots) + dot[0] : dot[0]);
+  if (DOTS) vstore(dots, VECTORS > 1 ? dot[0] + dot[1] : dot[0]);
 }
 
 /* Returns where the next input's dots go. */
-INLINE float *meet_rows(const bool LISTED, const int VECTORS, const bool DOTS, const visit_plan *plan, ptrdiff_t i,
-                        int column, const float *weights, vec *gradient, float *dots) {
+INLINE float *meet_rows(const bool LISTED, const int VECTORS, const dots_use DOTS, const visit_plan *plan, ptrdiff_t i,
+                        const float *weights, vec *gradient, float *dots) {
   vec held[VISIT_VECTORS];
   UNROLL for (int v = 0; DOTS && v < VECTORS; v++) held[v] = vload(weights + v * LANES);
-  const float *delta = plan->delta.data + column;
+  const float *delta = plan->delta.data;
   if (LISTED) {
-    for (ptrdiff_t e = plan->by_input.begin[i], end = plan->by_input.end[i]; e < end; e++, dots += DOTS * LANES)
+    for (ptrdiff_t e = plan->by_input.begin[i], end = plan->by_input.end[i]; e < end; e++, dots += DOTS ? LANES : 0)
       meet_row(VECTORS, DOTS, plan->by_input.value[e], delta + plan->by_input.index[e] * plan->delta.stride, held,
-               gradient, dots, column);
+               gradient, dots);
     return dots;
   }
   const float *value = plan->dense.data + i;
-  for (ptrdiff_t row = 0, at = 0; row < plan->rows; row++, at += DOTS * DOTS_STRIDE) {
-    meet_row(VECTORS, DOTS, *value, delta, held, gradient, dots + at, column);
+  for (ptrdiff_t row = 0, at = 0; row < plan->rows; row++, at += DOTS ? DOTS_STRIDE : 0) {
+    meet_row(VECTORS, DOTS, *value, delta, held, gradient, dots + at);
     value += plan->dense.stride, delta += plan->delta.stride;
   }
-  return dots + DOTS * LANES;
+  return dots + (DOTS ? LANES : 0);
+}
+
+/* Where a strip of one row lies. */
+typedef struct { float *weights, *state; } row_strip;
+
+INLINE row_strip strip_of_row(const aux_optimizer KIND, row_strip first, ptrdiff_t i, ptrdiff_t width) {
+  float *weights = first.weights + i * width, *state = first.state + i * aux_state_slots(KIND) * width;
+  KEEP_IN_REGISTER(weights); /* or the compiler works out, and spills, an address for each vector */
+  KEEP_IN_REGISTER(state);
+  return (row_strip){weights, state};
+}
+
+/* The prefetches go among the update's arithmetic, which leaves the load ports idle. */
+INLINE void update_strip(const aux_optimizer KIND, const int VECTORS, const aux_update *update, const vec *gradient,
+                         row_strip own, row_strip later, ptrdiff_t width) {
+  UNROLL for (int j = 0; j < VECTORS * LANES; j += LANES) {
+    if (KIND != AUX_STORE_GRADIENT && j % AUX_PAD == 0) {
+      prefetch_to_l2((uintptr_t)(later.weights + j));
+      UNROLL for (int slot = 0; slot < aux_state_slots(KIND); slot++)
+        prefetch_to_l2((uintptr_t)(later.state + slot * width + j));
+    }
+    update_vector(KIND, false, update, gradient[j / LANES], own.weights + j, own.state + j, width, update->keep);
+  }
 }
 
 INLINE void visit_strip(const bool LISTED, const aux_optimizer KIND, const int VECTORS, const aux_update *shared_update,
                         const panel_view *panel, const visit_plan *shared_plan, aux_span visits, int column) {
   const aux_update update = *shared_update;
-  const visit_plan plan = *shared_plan;
-  const ptrdiff_t width = VISIT_VECTORS * LANES < AUX_PANEL ? panel->width : VECTORS * LANES;
-  const ptrdiff_t state_width = aux_state_slots(KIND) * width, ahead = VECTORS_AHEAD / VECTORS;
-  const ptrdiff_t prefetch_until = KIND != AUX_STORE_GRADIENT ? plan.count - ahead : 0;
-  float *const weights = panel->weights + column, *const state = panel->state + column;
+  visit_plan plan = *shared_plan;
+  plan.delta.data += column / VISIT_STRIP * plan.strip_step;
+  const bool adds = VISIT_STRIP < AUX_PANEL && column;
+  const ptrdiff_t width = VISIT_STRIP < AUX_PANEL ? panel->width : VECTORS * LANES, ahead = VECTORS_AHEAD / VECTORS;
+  const row_strip first = {panel->weights + column, panel->state + column};
   float *const average = panel->average ? panel->average + column : NULL, *dots = plan.dots;
   for (ptrdiff_t visit = visits.begin; visit < visits.end; visit++) {
-    if (visit < prefetch_until) {
-      const ptrdiff_t later = LISTED ? plan.visits[visit + ahead] : visit + ahead;
-      prefetch_strip(KIND, VECTORS, weights + later * width, state + later * state_width, width);
-      if (average) prefetch_run(average + later * width, VECTORS * LANES);
-    }
     const ptrdiff_t i = LISTED ? plan.visits[visit] : visit;
+    const row_strip own = strip_of_row(KIND, first, i, width);
     vec gradient[VISIT_VECTORS] = {0};
     if (LISTED && plan.start)
       UNROLL for (int v = 0; v < VECTORS; v++) gradient[v] = vload(plan.start + i * width + column + v * LANES);
-    if (dots) dots = meet_rows(LISTED, VECTORS, true, &plan, i, column, weights + i * width, gradient, dots);
-    else meet_rows(LISTED, VECTORS, false, &plan, i, column, NULL, gradient, NULL);
-    UNROLL for (int v = 0; v < VECTORS; v++)
-      update_vector(KIND, false, &update, gradient[v], weights + i * width + v * LANES,
-                    state + i * state_width + v * LANES, width, update.keep);
-    if (average) follow_weights(average + i * width, weights + i * width, VECTORS * LANES, update.mix);
+    if (dots && adds) dots = meet_rows(LISTED, VECTORS, ADD_DOTS, &plan, i, own.weights, gradient, dots);
+    else if (dots) dots = meet_rows(LISTED, VECTORS, STORE_DOTS, &plan, i, own.weights, gradient, dots);
+    else meet_rows(LISTED, VECTORS, NO_DOTS, &plan, i, NULL, gradient, NULL);
+    const ptrdiff_t soon = visit + ahead < plan.count ? visit + ahead : visit; /* the rest may be another thread's */
+    const ptrdiff_t later = LISTED ? plan.visits[soon] : soon;
+    update_strip(KIND, VECTORS, &update, gradient, own, strip_of_row(KIND, first, later, width), width);
+    if (!average) continue;
+    prefetch_run(average + later * width, VECTORS * LANES);
+    follow_weights(average + i * width, own.weights, VECTORS * LANES, update.mix);
   }
 }
 
 INLINE void visit_strips(const bool LISTED, const aux_optimizer KIND, const aux_update *update, const panel_view *panel,
                          const visit_plan *plan, aux_span visits) {
   int column = 0;
-  for (; panel->width - column >= VISIT_VECTORS * LANES; column += VISIT_VECTORS * LANES)
+  for (; panel->width - column >= VISIT_STRIP; column += VISIT_STRIP)
     visit_strip(LISTED, KIND, VISIT_VECTORS, update, panel, plan, visits, column);
   UNROLL for (int vectors = 1; vectors < VISIT_VECTORS; vectors++)
     if (panel->width - column == vectors * LANES && vectors * LANES % AUX_PAD == 0)
