@@ -83,8 +83,8 @@ INLINE void visit_strip(const bool LISTED, const aux_optimizer KIND, const int V
   const aux_update update = *shared_update;
   visit_plan plan = *shared_plan;
   plan.delta.data += column / VISIT_STRIP * plan.strip_step;
-  const bool adds = VISIT_STRIP < AUX_PANEL && column;
-  const ptrdiff_t width = VISIT_STRIP < AUX_PANEL ? panel->width : VECTORS * LANES, ahead = VECTORS_AHEAD / VECTORS;
+  const bool SEVERAL_STRIPS = AUX_PANEL / VISIT_STRIP > 1, adds = SEVERAL_STRIPS && column;
+  const ptrdiff_t width = SEVERAL_STRIPS ? panel->width : VECTORS * LANES, ahead = VECTORS_AHEAD / VECTORS;
   const row_strip first = {panel->weights + column, panel->state + column};
   float *const average = panel->average ? panel->average + column : NULL, *dots = plan.dots;
   for (ptrdiff_t visit = visits.begin; visit < visits.end; visit++) {

@@ -31,7 +31,7 @@ INLINE void thin_tile(const int ROWS, const int UNITS, const thin_product *p, in
       }
     }
   UNROLL for (int i = 0; i < ROWS * UNITS; i++) whole[i] = sum[i][0] + sum[i][1];
-  vec bias;
+  vec bias = {0};
   UNROLL for (int i = 0; i < LANES; i++) bias[i] = p->bias[unit + i % UNITS];
   const vec totals = vsum_some(ROWS * UNITS, whole) + bias;
   UNROLL for (int i = 0; i < ROWS * UNITS; i++)
