@@ -10,7 +10,7 @@ typedef struct {
 /* `entries` may be an estimate. The lists are left to be made. */
 static blocked_lists plan_blocks(int rows, int inputs, size_t entries, bool alike) {
   /* The smallest block fits the first cache, but a visit must repay a mispredicted branch and moving its sums. */
-  enum { ENTRIES_PER_VISIT = 10, SMALLEST_BLOCK = 80 };
+  enum { ENTRIES_PER_VISIT = 10, SMALLEST_BLOCK = 48 };
   int per_visit = alike ? 2 * ENTRIES_PER_VISIT : ENTRIES_PER_VISIT; /* samples of one row use little of a block */
   int blocks = aux_min((int)(entries / (size_t)rows) / per_visit, inputs / SMALLEST_BLOCK);
   blocks = entries < 2 * (size_t)inputs ? 1 : aux_max(1, aux_min(blocks, AUX_MAX_DEPTH_BLOCKS));
@@ -68,7 +68,7 @@ static void sparse_scores(const blocked_lists *in, aux_block panel, aux_block ne
 
 /* `units` starts at a panel. */
 static void forward(const aux_forward *pass, aux_span rows, aux_span units, float *scratch) {
-  static const tile_costs costs = {.listing = 0.6f, .per_entry = 3, .per_entry_vector = 1.8f, .dense_vector = 1,
+  static const tile_costs costs = {.listing = 0.6f, .per_entry = 3, .per_entry_vector = 1.7f, .dense_vector = 1,
                                    .dense_extra_rows = 0.4f};
   const aux_layer *layer = pass->layer;
   const aux_span used = pass->only_inputs.end ? pass->only_inputs : (aux_span){0, layer->inputs};
