@@ -40,9 +40,12 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, int end, aux_
                                       .next = next_count ? weight_row(&next, next_input) : NULL,
                                       .next_floats = (size_t)(next_count * next.width)});
     }
+    const int used = used_width(pass->units, first);
+    for (int j = used; j < panel.width; j += LANES)
+      for (int i = 0; i < count; i++) vstore(aux_row(gradient, i) + j, vsplat(0));
     multiply_dense_blocked(&(dense_product){.rows = count,
                                             .depth = pass->rows,
-                                            .width = panel.width,
+                                            .width = used,
                                             .a = input.data + inputs.begin,
                                             .a_row = 1,
                                             .a_step = input.stride,

@@ -21,6 +21,9 @@ typedef struct {
 
 static const float zero_row[AUX_PANEL] = {0};
 
+/* The width of the panel at `first`, less any vectors that are all padding. */
+INLINE int used_width(int units, int first) { return aux_min(AUX_PANEL, (units - first + LANES - 1) & -LANES); }
+
 INLINE void dense_tile(const int ROWS, const int VECTORS, const dense_product *p, int row, int column,
                        lookahead *shared) {
   vec sum[8][8];

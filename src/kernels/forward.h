@@ -98,11 +98,12 @@ static void forward(const aux_forward *pass, aux_span rows, aux_span units, floa
     const aux_block panel = aux_panel_rows(layer, first, used.begin);
     const aux_block next = has_next ? aux_panel_rows(layer, first + AUX_PANEL, used.begin) : (aux_block){0};
     const float *biases = biases_after(layer, used, first);
-    aux_block scores = {output.data + first, output.stride};
+    const aux_block scores = {output.data + first, output.stride};
+    const int width = pass->raw ? (int)panel.stride : used_width(layer->units, first); /* activating clears the rest */
     if (thin) thin_scores(layer, dense, count, used, scores, scratch);
     else if (blocked.blocks) sparse_scores(&blocked, panel, next, biases, streams, rectify, scores);
     else
-      multiply_dense_blocked(&(dense_product){.rows = count, .depth = inputs, .width = (int)panel.stride,
+      multiply_dense_blocked(&(dense_product){.rows = count, .depth = inputs, .width = width,
                                               .a = dense.data, .a_row = dense.stride, .a_step = 1, .b = panel.data,
                                               .b_step = panel.stride, .start = biases, .c = scores, .rectify = rectify,
                                               .next = next.data,
