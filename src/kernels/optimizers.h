@@ -119,7 +119,7 @@ INLINE void replay_missed_rows(const aux_update *update, const panel_view *panel
 INLINE int bias_row(const aux_backward *pass) { return aux_bias_row(pass->inputs, pass->units, pass->by_unit); }
 
 INLINE void sum_rows(const int VECTORS, aux_block block, int rows, int column, float *sums) {
-  vec sum[4] = {0};
+  vec sum[8] = {0};
   for (int row = 0; row < rows; row++)
     UNROLL for (int v = 0; v < VECTORS; v++) sum[v] += vload(aux_row(block, row) + column + v * LANES);
   UNROLL for (int v = 0; v < VECTORS; v++) vstore(sums + v * LANES, sum[v]);
@@ -128,8 +128,9 @@ INLINE void sum_rows(const int VECTORS, aux_block block, int rows, int column, f
 /* The sums of `width` columns, from `first` on. A product leaves the last of them in the nearest cache. */
 INLINE void sum_columns(aux_block block, int rows, int first, int width, float *sums) {
   int j = width;
-  for (; j % (4 * LANES); j -= LANES) sum_rows(1, block, rows, first + j - LANES, sums + j - LANES);
-  for (; j; j -= 4 * LANES) sum_rows(4, block, rows, first + j - 4 * LANES, sums + j - 4 * LANES);
+  UNROLL for (int run = AUX_PAD; run < 8 * LANES; run *= 2)
+    if (j & run) j -= run, sum_rows(run / LANES, block, rows, first + j, sums + j);
+  while (j) j -= 8 * LANES, sum_rows(8, block, rows, first + j, sums + j);
 }
 
 /* The sweep with a layer's last inputs updates the biases too, while the deltas are in cache. They are not decayed. */
