@@ -38,11 +38,12 @@ INLINE vec cellwise_loss(const bool TALL, const aux_loss_kind KIND, const aux_lo
 
 /* The targets need not sum to 1: word counts weigh a document by its length. */
 INLINE vec softmax_loss(const bool TALL, const aux_loss *loss, const float *scores, const float *targets, vec weight,
-                        float *delta) {
+                        float *delta, const float *next_scores) {
   int outputs = loss->outputs, length = line_length(TALL, outputs);
   const float sharpness = 1 - loss->smoothing, share = loss->smoothing / (float)outputs;
   vec largest = line_max(TALL, scores, outputs), mass = {0}, on_targets = {0}, on_all = {0}, sum = {0};
   for (int at = 0; at < length; at += LANES) {
+    if (!TALL) prefetch_to_l2((uintptr_t)(next_scores + at));
     ivec present = line_mask(TALL, at, outputs);
     vec shifted = vkeep(present, vload(scores + at) - largest), power = vkeep(present, vexp(shifted));
     mass += vload(targets + at), on_targets = vfma(vload(targets + at), shifted, on_targets);
@@ -59,8 +60,8 @@ INLINE vec softmax_loss(const bool TALL, const aux_loss *loss, const float *scor
 }
 
 INLINE vec line_loss(const bool TALL, const aux_loss *loss, const float *scores, const float *targets, vec weight,
-                     float *delta) {
-  if (loss->kind == AUX_SOFTMAX_ENTROPY) return softmax_loss(TALL, loss, scores, targets, weight, delta);
+                     float *delta, const float *next_scores) {
+  if (loss->kind == AUX_SOFTMAX_ENTROPY) return softmax_loss(TALL, loss, scores, targets, weight, delta, next_scores);
   /* The squared error is so cheap that choosing it for each vector would be a good part of its cost. */
   if (loss->kind == AUX_SQUARED) return cellwise_loss(TALL, AUX_SQUARED, loss, scores, targets, weight, delta);
   return cellwise_loss(TALL, loss->kind, loss, scores, targets, weight, delta);
@@ -105,7 +106,7 @@ static void tall_loss(const aux_loss *loss, aux_selection selection, int row, in
   read_tall_targets(loss, selection, row, count, targets);
   load_tall_line(scores, row, count, loss->outputs, tall_scores);
   if (loss->has_slope) load_tall_line(delta, row, count, loss->outputs, tall_delta);
-  vstore(value, line_loss(true, loss, tall_scores, targets, vload_first(row_weight + row, count), tall_delta));
+  vstore(value, line_loss(true, loss, tall_scores, targets, vload_first(row_weight + row, count), tall_delta, NULL));
   store_tall_line(tall_delta, loss->outputs, delta, row, count);
   for (int r = 0; r < count; r++) row_loss[row + r] += (double)row_weight[row + r] * value[r];
 }
@@ -127,7 +128,8 @@ static void loss_rows(const aux_loss *loss, aux_selection selection, aux_span ro
     read_targets(loss, &source, some, targets);
     for (int row = some.begin; row < some.end; row++) {
       const vec value = line_loss(false, loss, aux_row(scores, row), aux_row(targets, row - first),
-                                  vsplat(row_weight[row]), aux_row(delta, row));
+                                  vsplat(row_weight[row]), aux_row(delta, row),
+                                  aux_row(scores, aux_min(row + 1, rows.end - 1)));
       row_loss[row] += (double)row_weight[row] * value[0];
     }
   }

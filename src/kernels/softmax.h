@@ -3,7 +3,10 @@
 enum { TALL_LINE = AUX_PAD * LANES };
 
 INLINE int line_length(const bool TALL, int outputs) { return TALL ? outputs * LANES : outputs; }
-INLINE ivec line_mask(const bool TALL, int at, int outputs) { return TALL ? ~(ivec){0} : vlanes() < outputs - at; }
+/* The test lets the compiler split a loop, so that whole vectors need no mask. */
+INLINE ivec line_mask(const bool TALL, int at, int outputs) {
+  return TALL || at <= outputs - LANES ? ~(ivec){0} : vlanes() < outputs - at;
+}
 INLINE vec line_sum(const bool TALL, vec x) { return TALL ? x : vsplat(vsum(x)); }
 
 INLINE void load_tall_line(aux_block from, int row, int rows, int outputs, float *line) {
