@@ -31,9 +31,9 @@ INLINE vec vodd_quads(vec a, vec b) { return _mm256_permute2f128_ps(a, b, 0x31);
 
 INLINE void vmultiply_wide(uvec a, uint32_t factor, uvec *high, uvec *low) {
   __m256i by = _mm256_set1_epi32((int)factor), even = _mm256_mul_epu32((__m256i)a, by);
-  __m256i odd = _mm256_mul_epu32(_mm256_srli_epi64((__m256i)a, 32), by);
-  *high = (uvec)_mm256_blend_epi32(_mm256_srli_epi64(even, 32), odd, 0xAA);
-  *low = (uvec)_mm256_blend_epi32(even, _mm256_slli_epi64(odd, 32), 0xAA);
+  __m256i odd = _mm256_mul_epu32(_mm256_shuffle_epi32((__m256i)a, 0xF5), by);
+  *high = (uvec)_mm256_blend_epi32(_mm256_shuffle_epi32(even, 0xF5), odd, 0xAA);
+  *low = a * factor;
 }
 
 /* Entry m packs the positions of m's set bits, four bits each, lowest first. */
