@@ -74,8 +74,10 @@ static void list_sparse_by_unit(const aux_lists *by_row, int rows, aux_span unit
   int count = units.end - units.begin, *first = (int32_t *)scratch, *last = first + rows;
   memset(by_unit->end, 0, (size_t)count * sizeof *by_unit->end);
   for (int row = 0; row < rows; row++) {
-    first[row] = find_entry(by_row, row, units.begin), last[row] = find_entry(by_row, row, units.end);
-    for (int e = first[row]; e < last[row]; e++) by_unit->end[by_row->index[e] - units.begin]++;
+    int e = first[row] = find_entry(by_row, row, units.begin);
+    for (const int end = by_row->end[row]; e < end && by_row->index[e] < units.end; e++)
+      by_unit->end[by_row->index[e] - units.begin]++;
+    last[row] = e;
   }
   for (int i = 0, at = 0; i < count; i++) {
     by_unit->begin[i] = at, at += by_unit->end[i];

@@ -48,8 +48,11 @@ INLINE void sparse_panel(const sparse_product *p, lookahead *ahead) {
 /* `next_floats` from `next` are wanted after this product, whose lists have about `entries` entries in all. */
 static __attribute__((noinline)) void multiply_sparse(const sparse_product *p, size_t entries, const float *next,
                                                       size_t next_floats) {
-  if (!next_floats) return sparse_panel(p, NULL);
   const size_t strips = (size_t)aux_max(1, (int)p->b.stride / (SPARSE_VECTORS * LANES));
-  lookahead ahead = look_ahead(next, next_floats, entries * strips);
-  sparse_panel(p, &ahead);
+  if (next_floats) {
+    lookahead ahead = look_ahead(next, next_floats, entries * strips);
+    sparse_panel(p, &ahead);
+  } else {
+    sparse_panel(p, NULL);
+  }
 }
