@@ -32,8 +32,9 @@ INLINE int list_nonzeros(const float *values, aux_span some, const aux_lists *li
   float *value = lists->value;
   int32_t *index = lists->index;
   lists->begin[list] = at;
-  for (int first = some.begin; first < some.end; first += LANES)
-    at += vcompress(vload(values + first), first + vlanes(), value + at, index + at);
+  ivec units = some.begin + vlanes();
+  for (int first = some.begin; first < some.end; first += LANES, units += LANES)
+    at += vcompress(vload(values + first), units, value + at, index + at);
   return lists->end[list] = at;
 }
 

@@ -36,18 +36,18 @@ INLINE void vmultiply_wide(uvec a, uint32_t factor, uvec *high, uvec *low) {
   *low = a * factor;
 }
 
-/* Entry m packs the positions of m's set bits, four bits each, lowest first. */
+/* Entry m packs the positions of m's set bits, a byte each, lowest first. */
 #define SET_BELOW(m, i) __builtin_popcount((m) & ((1u << (i)) - 1))
-#define PLACE(m, i) (((m) >> (i) & 1u) * (i) << 4 * SET_BELOW(m, i))
+#define PLACE(m, i) (((m) >> (i) & 1ull) * (i) << 8 * SET_BELOW(m, i))
 #define ORDER1(m) PLACE(m, 1) | PLACE(m, 2) | PLACE(m, 3) | PLACE(m, 4) | PLACE(m, 5) | PLACE(m, 6) | PLACE(m, 7)
 #define ORDER4(m) ORDER1(m), ORDER1(m + 1), ORDER1(m + 2), ORDER1(m + 3)
 #define ORDER16(m) ORDER4(m), ORDER4(m + 4), ORDER4(m + 8), ORDER4(m + 12)
 #define ORDER64(m) ORDER16(m), ORDER16(m + 16), ORDER16(m + 32), ORDER16(m + 48)
-static const uint32_t compress_order[256] = {ORDER64(0), ORDER64(64), ORDER64(128), ORDER64(192)};
+static const uint64_t compress_order[256] = {ORDER64(0), ORDER64(64), ORDER64(128), ORDER64(192)};
 
 INLINE int vcompress(vec x, ivec index, float *values, int32_t *indices) {
   unsigned kept = 0xFF ^ (unsigned)_mm256_movemask_ps((vec)((ivec)x == 0));
-  __m256i order = (__m256i)((compress_order[kept] + (uvec){0}) >> (uvec)(4 * vlanes()));
+  __m256i order = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128((long long)compress_order[kept]));
   vstore(values, _mm256_permutevar8x32_ps(x, order));
   vstore_int(indices, (ivec)_mm256_permutevar8x32_epi32((__m256i)index, order));
   return __builtin_popcount(kept);
