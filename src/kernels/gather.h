@@ -41,7 +41,7 @@ INLINE bool fits_a_vector(const row_source *source) {
 
 /* Fetches the rows that are too near the start for an earlier one to do it. */
 INLINE void start_fetching(const row_source *source, int first) {
-  if (source->inputs < LANES) return;
+  if (source->inputs < LANES || fits_a_vector(source)) return;
   for (int row = first + AUX_ROWS_ABREAST, end = first + rows_ahead(source); row < end; row++) fetch_row(source, row);
 }
 
