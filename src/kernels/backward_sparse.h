@@ -32,7 +32,8 @@ static void pack_deltas(visit_plan *plan, int rows, int width, float *packed) {
 /* A run of visits takes one strip after another, so its rows must stay in the second cache and its dots in the first.
  * A pass that goes back visits every input. */
 INLINE aux_span next_visits(const visit_plan *plan, int first) {
-  enum { MOST_VISITS = 48, MOST_DOTS = 3 * AUX_LONGEST_BAND * AUX_PAD / 4 / LANES };
+  enum { MOST_VISITS = 48, MOST_DOTS = 3072 / LANES };
+  _Static_assert(MOST_DOTS * LANES <= AUX_LONGEST_BAND * AUX_PAD, "the dots must fit their scratch");
   const int most = aux_min(first + MOST_VISITS, plan->count);
   if (!plan->dots) return (aux_span){first, most};
   int end = first + 1;
@@ -101,9 +102,10 @@ static int list_bands(const aux_backward *pass, const sparse_sweep *sweep, int32
 /* A strip of a band's deltas fits the first cache where lists are long enough to repay the extra visits. CSR's never
  * are. */
 INLINE int rows_in_band(const aux_backward *pass) {
-  const int cached = aux_min(AUX_BAND_ROWS, AUX_BAND_ROWS / 2 * AUX_PANEL / VISIT_STRIP);
+  enum { CACHED_FLOATS = 8192 };
+  const int cached_rows = aux_min(AUX_BAND_ROWS, CACHED_FLOATS / VISIT_STRIP);
   if (!pass->input.dense.data) return pass->rows;
-  if (pass->rows > 3 * cached / 2 && pass->density > 0.17f) return cached;
+  if (pass->rows > 3 * cached_rows / 2 && pass->density > 0.17f) return cached_rows;
   return pass->rows > AUX_LONGEST_BAND ? AUX_BAND_ROWS : pass->rows;
 }
 

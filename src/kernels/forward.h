@@ -19,30 +19,28 @@ static blocked_lists plan_blocks(int rows, int inputs, size_t entries, bool alik
                          .block_inputs = block_inputs, .entries = entries};
 }
 
-static blocked_lists cut_lists(aux_lists lists, int rows, int inputs, bool alike, float **scratch) {
+static blocked_lists cut_lists(aux_lists lists, int rows, int inputs, bool alike, int32_t *cuts) {
   size_t entries = 0;
   for (int row = 0; row < rows; row++) entries += (size_t)(lists.end[row] - lists.begin[row]);
   blocked_lists in = plan_blocks(rows, inputs, entries, alike);
-  int32_t *cuts = (int32_t *)*scratch;
   for (int row = 0; row < rows; row++) {
     cuts[row] = lists.begin[row], cuts[in.blocks * rows + row] = lists.end[row];
     for (int block = 1; block < in.blocks; block++)
       cuts[block * rows + row] = find_entry(&lists, row, block * in.block_inputs);
   }
   in.lists = (aux_lists){cuts, cuts + rows, lists.index, lists.value};
-  *scratch += aux_padded((in.blocks + 1) * rows);
   return in;
 }
 
 /* A block's lists lie one after another, in the order that the tile reads them. */
-static blocked_lists list_in_blocks(aux_block dense, int rows, int inputs, float density, bool alike, float **scratch) {
+static blocked_lists list_in_blocks(aux_block dense, int rows, int inputs, float density, bool alike, float *scratch) {
   blocked_lists in = plan_blocks(rows, inputs, (size_t)(density * (float)rows * (float)inputs), alike);
-  const int room = rows * in.block_inputs + AUX_PAD; /* the extra line keeps the blocks out of one cache set */
+  const int step = rows * in.block_inputs + AUX_PAD; /* the extra line keeps the blocks out of one cache set */
   const aux_lists lists = in.lists =
-      take_lists(scratch, in.blocks * rows, (size_t)rows * (size_t)aux_padded(inputs) + (size_t)in.blocks * AUX_PAD);
+      take_lists(&scratch, in.blocks * rows, (size_t)rows * (size_t)aux_padded(inputs) + (size_t)in.blocks * AUX_PAD);
   in.entries = 0;
   for (int row = 0; row < rows; row++)
-    for (int first = 0, list = row, start = 0; first < inputs; first += in.block_inputs, list += rows, start += room) {
+    for (int first = 0, list = row, start = 0; first < inputs; first += in.block_inputs, list += rows, start += step) {
       const aux_span some = {first, aux_min(first + in.block_inputs, inputs)};
       const int at = row ? lists.end[list - 1] : start;
       in.entries += (size_t)(list_nonzeros(aux_row(dense, row), some, &lists, list, at) - at);
@@ -56,8 +54,9 @@ static void sparse_scores(const blocked_lists *in, aux_block panel, aux_block ne
   streams &= in->entries >= (size_t)in->inputs && in->block_inputs * panel.stride <= AUX_CACHED_WEIGHTS;
   sparse_product product = {.rows = in->rows, .lists = in->lists, .b = panel, .start = {(float *)biases, 0},
                             .c = scores};
-  for (int later = in->block_inputs; later < in->inputs + in->block_inputs; later += in->block_inputs) {
-    const bool is_last = later >= in->inputs;
+  for (int block = 0; block < in->blocks; block++) {
+    const int later = (block + 1) * in->block_inputs;
+    const bool is_last = block == in->blocks - 1;
     const aux_block next = is_last ? next_panel : aux_rows_from(panel, later);
     const int next_inputs = streams ? aux_min(in->block_inputs, in->inputs - (is_last ? 0 : later)) : 0;
     product.rectify = rectify && is_last;
@@ -85,11 +84,11 @@ static void forward(const aux_forward *pass, aux_span rows, aux_span units, floa
     const float density =
         break_even > 0 ? aux_density(count_nonzeros(dense, rows, (aux_span){0, inputs}), count, inputs) : 1;
     dense.data = aux_row(dense, rows.begin);
-    if (density < break_even) blocked = list_in_blocks(dense, count, inputs, density, alike, &scratch);
+    if (density < break_even) blocked = list_in_blocks(dense, count, inputs, density, alike, scratch);
   } else {
     aux_lists lists = pass->input.lists;
     lists.begin += rows.begin, lists.end += rows.begin;
-    blocked = cut_lists(lists, count, inputs, alike, &scratch);
+    blocked = cut_lists(lists, count, inputs, alike, (int32_t *)scratch);
   }
 
   const aux_block output = {aux_row(pass->output, rows.begin), pass->output.stride};

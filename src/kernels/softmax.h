@@ -3,7 +3,7 @@
 enum { TALL_LINE = AUX_PAD * LANES };
 
 INLINE int line_length(const bool TALL, int outputs) { return TALL ? outputs * LANES : outputs; }
-/* The test lets the compiler split a loop, so that whole vectors need no mask. */
+/* The comparison lets the compiler split a loop, so that whole vectors need no mask. */
 INLINE ivec line_mask(const bool TALL, int at, int outputs) {
   return TALL || at <= outputs - LANES ? ~(ivec){0} : vlanes() < outputs - at;
 }
