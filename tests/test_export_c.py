@@ -141,6 +141,14 @@ def test_two_models_share_a_program_and_the_example_runs(kernels, tmp_path):
     assert subprocess.run(tmp_path / "a.out", input=b"1,2,3", capture_output=True).returncode == 1
 
 
+@pytest.mark.parametrize("flag", ["-ffast-math", "-Ofast", "-ffinite-math-only"])
+def test_flags_that_hide_nan_are_refused(tmp_path, flag, capfd):
+    to_c(fitted("network")[0], tmp_path, name="m")
+    with pytest.raises(subprocess.CalledProcessError):
+        cc(flag, "-fsyntax-only", "m_model.c", cwd=tmp_path)
+    assert "must be able to recognise NaN" in capfd.readouterr().err
+
+
 def test_the_kernels_are_the_packages_own(tmp_path):
     to_c(fitted("network")[0], tmp_path)
     sources = contents(Path(auxcore.get_include()))

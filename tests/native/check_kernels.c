@@ -124,7 +124,7 @@ static workspace *prepare(const problem *p, aux_tiles tiles) {
     int m = p->layers[l].inputs, n = p->layers[l].units, size = stored_size(&p->layers[l]);
     bool last = l + 1 == p->model.n_layers;
     float *weights = to_panels(p->weights[l], &p->layers[l]);
-    aux_block output = {NEW(float, p->rows * aux_stride(n)), aux_stride(n)}, delta = {NEW(float, p->rows * aux_stride(n)), aux_stride(n)};
+    aux_block output = {take_dirty(p->rows * aux_stride(n) * sizeof(float)), aux_stride(n)}, delta = {NEW(float, p->rows * aux_stride(n)), aux_stride(n)};
     w->layers[l] = p->layers[l], w->layers[l].weights = weights, w->average[l] = NEW(float, size);
     w->forward[l] = (aux_forward){.layer = &w->layers[l], .position = l + 1, .tiles = tiles, .input = input, .output = output,
                                   .slope = delta, .raw = last && !p->loss.has_slope};

@@ -162,6 +162,9 @@ static problem *random_problem(int seed) {
   /* Batches that the sparse backward pass cuts into bands; one so tall that it sweeps the fewest inputs at once. */
   if (seed % 13 == 3) p->rows = 2 * AUX_BAND_ROWS + 1 + below(200), p->short_rows = 1 + below(p->rows);
   if (seed == 4) n = 2, width[0] = 2, width[1] = 17, width[2] = 5, p->rows = AUX_SWEEP_CELLS / AUX_PAD + 3, p->short_rows = 257;
+  /* Deltas worth packing, with a short last band and a narrow last panel; lists cut into the most blocks. */
+  if (seed == 5) n = 2, width[0] = 3, width[1] = 170, width[2] = 209, p->rows = 257, p->short_rows = 256;
+  if (seed == 6) n = 1, width[0] = 48 * AUX_MAX_DEPTH_BLOCKS, width[1] = 17, p->rows = 3, p->short_rows = 1;
 
   p->loss.kind = (aux_loss_kind)(seed % 6), p->loss.outputs = width[n];
   p->marginalize = p->loss.kind == AUX_SQUARED && n > 1 && below(3);
