@@ -16,6 +16,7 @@ enum {
   AUX_PROBED_ROWS = 4,    /* of a batch, whose non-zeros choose the tile */
   AUX_ROWS_ABREAST = 4,   /* of the caller's matrix, that are read at once */
   AUX_MAX_DEPTH_BLOCKS = 64,
+  AUX_MOST_FORESEEN_STEPS = 63,
   AUX_BAND_ROWS = 128,
   AUX_LONGEST_BAND = 2 * AUX_BAND_ROWS, /* of dense input, in the sparse backward pass */
   AUX_SWEEP_CELLS = 1 << 19 /* units x rows that the sparse backward pass lists at once */
@@ -96,6 +97,13 @@ typedef struct {
   bool nesterov, adds;
 } aux_update;
 
+/* A run of steps whose batches are known beforehand: see foreseen.h. */
+typedef struct {
+  uint64_t *uses; /* [panel][input]: a bit for each step that reads the input, and one for the run's end; may be NULL */
+  const aux_update *updates;
+  int steps;
+} aux_foreseen;
+
 typedef struct {
   int inputs, units, rows;
   bool by_unit;
@@ -104,7 +112,9 @@ typedef struct {
   float *weights;
   float *average;   /* laid out like the weights, or NULL */
   float *state;     /* panels like the weights', but each row holds its slots side by side */
-  int32_t *missed;  /* [panel][input]: postponed steps, or NULL to update every row at every step */
+  /* With neither of these, every row is updated at every step. */
+  int32_t *missed;       /* for dense input, [panel][input]: postponed steps; may be NULL */
+  aux_foreseen foreseen; /* for lists */
   const aux_update *update; /* with `missed`, those of the earlier steps lie just before it */
   aux_batch input;
   aux_block delta;       /* d loss / d score */
@@ -146,6 +156,8 @@ typedef struct {
   void (*backward)(const aux_backward *, aux_span inputs, aux_span units, float *scratch);
   void (*finish_deltas)(const aux_backward *, aux_span inputs);
   void (*catch_up)(const aux_backward *, aux_span inputs, aux_span units, bool all);
+  void (*foresee)(const aux_backward *, aux_span inputs, aux_span units);
+  void (*go_to_first_uses)(const aux_backward *, aux_span inputs, aux_span units);
   void (*apply_gradients)(const aux_backward *, aux_span rows, aux_span units, aux_block gradients, int count);
   void (*limit_norms)(const aux_backward *, aux_span units, float max_norm);
   float (*largest_weight)(const float *, size_t count);

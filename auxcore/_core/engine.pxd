@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 cdef extern from "engine.h" nogil:
     enum:
-        AUX_PAD, AUX_PANEL, AUX_THIN_UNITS, AUX_MAX_STACK, AUX_PROBED_ROWS
+        AUX_PAD, AUX_PANEL, AUX_THIN_UNITS, AUX_MAX_STACK, AUX_PROBED_ROWS, AUX_MOST_FORESEEN_STEPS
     ctypedef enum aux_activation:
         AUX_IDENTITY, AUX_RELU
     ctypedef enum aux_noise_kind:
@@ -98,6 +98,10 @@ cdef extern from "engine.h" nogil:
         aux_optimizer kind
         float rate, keep, beta1, beta2, epsilon, mix
         bint nesterov, adds
+    ctypedef struct aux_foreseen:
+        uint64_t *uses
+        const aux_update *updates
+        int steps
     ctypedef struct aux_backward:
         int inputs, units, rows
         bint by_unit
@@ -107,6 +111,7 @@ cdef extern from "engine.h" nogil:
         float *average
         float *state
         int32_t *missed
+        aux_foreseen foreseen
         const aux_update *update
         aux_batch input
         aux_block delta, input_delta
@@ -138,6 +143,8 @@ cdef extern from "engine.h" nogil:
         void backward(const aux_backward *, aux_span, aux_span, float *) noexcept nogil
         void finish_deltas(const aux_backward *, aux_span) noexcept nogil
         void catch_up(const aux_backward *, aux_span, aux_span, bint) noexcept nogil
+        void foresee(const aux_backward *, aux_span, aux_span) noexcept nogil
+        void go_to_first_uses(const aux_backward *, aux_span, aux_span) noexcept nogil
         void apply_gradients(const aux_backward *, aux_span, aux_span, aux_block, int) noexcept nogil
         void limit_norms(const aux_backward *, aux_span, float) noexcept nogil
         float largest_weight(const float *, size_t) noexcept nogil

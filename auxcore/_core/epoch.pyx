@@ -9,7 +9,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from auxcore._core cimport runtime
 from auxcore._core.engine cimport *
-from auxcore._core.job cimport BY_PANELS, BY_SLICES, WHOLE, Job, Step, Worker
+from auxcore._core.job cimport BY_PANELS, BY_SLICES, WHOLE, Job, LayerPlan, Step, Worker
 from auxcore._core.matrix cimport Matrix, address
 from auxcore._core.model cimport Model
 from auxcore._core.next_batch cimport batch_fetcher, fetcher_of, only_rows
@@ -17,7 +17,7 @@ from auxcore._core.pace cimport Pace
 from auxcore._core.panels cimport move_own_weights, plan_step_by_panels, train_step_by_panels
 from auxcore._core.plan cimport plan_step
 from auxcore._core.slices cimport train_step_by_slices
-from auxcore._core.step cimport catch_up, limit_norms, train_step
+from auxcore._core.step cimport catch_up, limit_norms, read_batch, train_step
 from auxcore._core.targets cimport Targets
 from auxcore._core.team cimport join_team, team_slot, team_wait, thread_seconds, wall_seconds
 from auxcore._core.workspace cimport Workspace
@@ -46,7 +46,7 @@ cdef class EpochRunner:
     cdef batch_fetcher fetcher
     cdef aux_update update
     cdef Pace pace
-    cdef double weight_decay, average_decay, work
+    cdef double weight_decay, average_decay, work, steps_a_second
     cdef int batch_size
     cdef object held
     cdef public uint64_t steps_taken
@@ -131,14 +131,20 @@ cdef class EpochRunner:
         cdef const aux_layer *first = self.job.model.layers
         if self.job.stages[0].missed:
             end = min(end, self.next_batch + 1 + <int64_t>(MOST_POSTPONED / first.inputs / first.units))
+        elif self.job.foreseen.uses:  # such a run cannot stop early, so its length is a guess
+            end = min(end, self.next_batch + <int>min(1 + seconds * self.steps_a_second, <int>AUX_MOST_FORESEEN_STEPS))
+            self.job.foreseen.updates, self.job.foreseen.steps = self.updates + self.next_batch, end - self.next_batch
+            seconds = INFINITY
         self.stop_before = end
         with nogil, parallel(num_threads=threads):
             self.work_as(join_team(slots, NULL), start + seconds)
         for member in range(threads):  # OpenMP may have started fewer
             least_worked = min(least_worked, slots[member].seconds_worked or INFINITY)
-        runtime.report_stall(threads, wall_seconds() - start, least_worked)
+        seconds = wall_seconds() - start
+        runtime.report_stall(threads, seconds, least_worked)
         rows_done = min(self.n_rows, self.stop_before * self.batch_size) - self.next_batch * self.batch_size
-        self.pace.record(wall_seconds() - start, <double>rows_done / self.batch_size)
+        self.pace.record(seconds, <double>rows_done / self.batch_size)
+        self.steps_a_second = <double>rows_done / self.batch_size / seconds
         self.steps_taken += self.stop_before - self.next_batch
         self.next_batch = self.stop_before
         return 0
@@ -157,10 +163,10 @@ cdef class EpochRunner:
             plan_step_by_panels(&me)
         elif self.job.split == WHOLE:
             plan_step(&me)
+        if self.job.foreseen.uses:
+            self.foresee_run(&me)
         while batch < self.stop_before:
-            step.selection = aux_selection(self.order, batch * self.batch_size)
-            step.draw.step = self.steps_taken + (batch - self.next_batch)
-            step.draw.levels, step.update = self.levels + batch * self.levels_stride, self.updates + batch
+            self.turn_to(step, batch)
             self.prepare_fetches(&me, batch + 1)
             if self.job.split == BY_SLICES:
                 train_step_by_slices(&me)
@@ -186,6 +192,25 @@ cdef class EpochRunner:
             catch_up(&me, True)
         runtime.restore_denormals(mode)
         (<team_slot *>team.slots)[team.index].seconds_worked = thread_seconds() - cpu_start
+
+    cdef inline void turn_to(self, Step *step, int64_t batch) noexcept nogil:
+        step.selection = aux_selection(self.order, batch * self.batch_size)
+        step.draw.step = self.steps_taken + (batch - self.next_batch)
+        step.draw.levels, step.update = self.levels + batch * self.levels_stride, self.updates + batch
+
+    cdef void foresee_run(self, Worker *me) noexcept nogil:
+        """See foreseen.h. A team shares its lists of sparse input."""
+        cdef LayerPlan *first = me.plans
+        cdef int64_t batch
+        for batch in range(self.next_batch, self.stop_before):
+            self.turn_to(&me.step, batch)
+            read_batch(me)
+            team_wait(&me.team)
+            first.backward.update = me.step.update
+            me.job.kernels.foresee(&first.backward, first.updated_inputs, first.updated_units)
+            team_wait(&me.team)
+        me.job.kernels.go_to_first_uses(&first.backward, first.updated_inputs, first.updated_units)
+        team_wait(&me.team)
 
     cdef inline void prepare_fetches(self, Worker *me, int64_t batch) noexcept nogil:
         """Aims the fetcher at `batch`. By slices, each slice then picks its own rows."""

@@ -41,6 +41,7 @@ cdef struct Job:
     ptrdiff_t shares_size, box_size
     int32_t *tallies  # a run for each thread, with its count of non-zeros in each layer's input
     ptrdiff_t tally_stride
+    aux_foreseen foreseen  # the first layer's, for the run under way
     bint marginalize
     float max_norm
     # These have a run for each part.

@@ -82,6 +82,8 @@ cdef aux_backward layer_to_run_back(const Job *job, const Step *step, int l) noe
     cdef aux_backward layer = layer_to_update(job, step, l)
     if job.split == BY_SLICES:  # the gradient is only stored, in place of the state
         layer.state, layer.average = job.sums.data + (layer.weights - job.stages[0].layer.weights), NULL
+    if l == 0:
+        layer.foreseen = job.foreseen
     layer.input, layer.delta = stage.input, stage.delta
     layer.input_delta = job.stages[l - 1].delta if l else aux_block(NULL, 0)
     layer.relu_gain = job.stages[l - 1].relu_gain if l else NULL

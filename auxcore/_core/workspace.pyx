@@ -3,7 +3,7 @@
 import numpy as np
 
 from libc.math cimport sqrt
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport memset
 
 from auxcore._core.engine cimport *
@@ -73,9 +73,13 @@ cdef class Workspace:
             job.sums.stride = weights if job.split == BY_SLICES else model.layers[1].units * aux_padded(batch_size)
             job.sums.stride += 4 * SHORT_GAP
             job.sums.data = <float *>self.own((2 if job.split == BY_PANELS else 1) * job.parts * job.sums.stride)
-        # Max-norm and stored gradients touch every weight at every step, so then nothing can be postponed.
+        # Max-norm and stored gradients touch every weight at every step, so then no row can be left out of one.
         elif aux_streams_weights(inputs, units) and not job.max_norm and optimizer != AUX_STORE_GRADIENT:
-            job.stages[0].missed = <int32_t *>self.own(<size_t>(inputs + 1) * (units // AUX_PANEL + 1), np.int32)
+            panel_rows = <size_t>(inputs + 1) * (units // AUX_PANEL + 1)
+            if aux_input_stays_sparse(model, &job.input, True):
+                job.foreseen.uses = <uint64_t *>self.own(panel_rows, np.uint64)
+            else:
+                job.stages[0].missed = <int32_t *>self.own(panel_rows, np.int32)
 
         # A panel adds only to its own units' entries, so there the gap alone keeps the parts apart.
         cdef size_t hidden = aux_padded(model.layers[layers - 1].inputs)

@@ -11,6 +11,7 @@ typedef struct {
   float *dot_vectors;    /* room for a visit's dots, or NULL if no gradient is passed back */
   const int32_t *visits; /* the inputs to update, counted from inputs.begin */
   int n_visits;
+  const int32_t *idle_steps; /* see visit_plan */
   float *gradients; /* with several bands, a row for each input */
   float *packed;    /* room for a band's deltas in one panel, or NULL to read them where they are */
 } sparse_sweep;
@@ -49,7 +50,8 @@ static void visit_panel(const aux_backward *pass, panel_view panel, const sparse
   const int first_row = band * sweep->band_rows;
   visit_plan plan = {.count = sweep->n_visits, .visits = sweep->visits, .by_input = by_unit,
                      .delta = {aux_row(pass->delta, first_row) + panel.first, pass->delta.stride},
-                     .strip_step = VISIT_STRIP, .start = band ? sweep->gradients : NULL, .dots = sweep->dot_vectors};
+                     .strip_step = VISIT_STRIP, .start = band ? sweep->gradients : NULL, .dots = sweep->dot_vectors,
+                     .idle_steps = sweep->idle_steps};
   if (sweep->packed) pack_deltas(&plan, aux_min(sweep->band_rows, pass->rows - first_row), panel.width, sweep->packed);
   if (band < sweep->bands - 1) update = &store, panel.state = sweep->gradients, panel.average = NULL;
   for (aux_span some = {0}; some.end < plan.count;) {
@@ -126,7 +128,14 @@ static void sweep_sparse(const aux_backward *pass, aux_span inputs, aux_span uni
   if (sweep.band_rows <= AUX_LONGEST_BAND && pass->units > AUX_PANEL && total / READS_THAT_REPAY_PACKING >= pass->rows)
     sweep.packed = packed;
 
-  for (int i = 0; i < count; i++) visits[sweep.n_visits] = i, sweep.n_visits += !pass->missed || entries[i];
+  const bool visits_all = !pass->missed && !pass->foreseen.uses;
+  for (int i = 0; i < count; i++) visits[sweep.n_visits] = i, sweep.n_visits += visits_all || entries[i];
+  if (pass->foreseen.uses) { /* the counts of entries have done their job */
+    const uint64_t *uses = uses_of(pass, units) + inputs.begin;
+    for (int visit = 0; visit < sweep.n_visits; visit++)
+      entries[visit] = steps_to_next_use(&pass->foreseen, pass->update + 1, uses[visits[visit]]);
+    sweep.idle_steps = entries;
+  }
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {
     panel_view panel = panel_from(view_panel(pass, first), inputs.begin);
     const panel_group group = group_of_panel(pass, first, inputs, (aux_block){0});
@@ -134,6 +143,6 @@ static void sweep_sparse(const aux_backward *pass, aux_span inputs, aux_span uni
     for (int band = 0; band < sweep.bands; band++) visit_panel(pass, panel, &sweep, band);
     update_biases(pass, inputs, first);
     if (passes_back && group.ends) scatter_dots(pass, &sweep, group.sums);
-    for (int i = 0; sweep.n_visits < count && i < count; i++) panel.missed[i] += !entries[i];
+    for (int i = 0; panel.missed && sweep.n_visits < count && i < count; i++) panel.missed[i] += !entries[i];
   }
 }

@@ -39,6 +39,25 @@ INLINE void fetch_csr_rows_after(const aux_matrix *matrix, aux_selection selecti
   aux_prefetch_bytes((const char *)matrix->data + first * value_size, count * value_size);
 }
 
+/* Lists the non-zeros of the matrix's row `row`, and returns their number. Sets bits of `broken` if any is not finite.
+ * The transform must keep zeros. */
+INLINE int list_csr_row(const aux_matrix *matrix, const aux_transform *transform, int64_t row, int32_t *restrict index,
+                        float *restrict value, ivec *broken) {
+  const int64_t first = csr_integer(matrix, matrix->indptr, row);
+  const int count = (int)(csr_integer(matrix, matrix->indptr, row + 1) - first);
+  for (int e = 0; e < count; e++) index[e] = (int32_t)csr_integer(matrix, matrix->indices, first + e);
+  if (transform)
+    for (int e = 0; e < count; e++) value[e] = transformed(transform, index[e], matrix_value(matrix, first + e));
+  else
+    for (int e = 0; e < count; e++) value[e] = (float)matrix_value(matrix, first + e);
+  int kept = 0;
+  for (int e = 0; e < count; e += LANES) {
+    *broken |= store_checked(value + e, vkeep(vlanes() < count - e, vload(value + e)));
+    kept += vcompress(vload(value + e), vload_int(index + e), value + kept, index + kept);
+  }
+  return kept;
+}
+
 static bool gather_lists(const aux_model *model, const aux_matrix *shared, aux_selection selection, aux_span rows,
                          const aux_lists *lists) {
   const aux_matrix matrix = *shared;
@@ -46,22 +65,9 @@ static bool gather_lists(const aux_model *model, const aux_matrix *shared, aux_s
   ivec broken = {0};
   for (int row = rows.begin; row < rows.end; row++) {
     fetch_csr_rows_after(&matrix, selection, row, rows.end);
-    const int64_t source = aux_selected(selection, row), first = csr_integer(&matrix, matrix.indptr, source);
-    const int count = (int)(csr_integer(&matrix, matrix.indptr, source + 1) - first);
     const int begin = lists->begin[row] = row * aux_padded(matrix.longest_row);
-    int32_t *restrict index = lists->index + begin;
-    float *restrict value = lists->value + begin;
-    for (int e = 0; e < count; e++) index[e] = (int32_t)csr_integer(&matrix, matrix.indices, first + e);
-    if (model->transform)
-      for (int e = 0; e < count; e++) value[e] = transformed(&fields, index[e], matrix_value(&matrix, first + e));
-    else
-      for (int e = 0; e < count; e++) value[e] = (float)matrix_value(&matrix, first + e);
-    int kept = 0;
-    for (int e = 0; e < count; e += LANES) {
-      broken |= store_checked(value + e, vkeep(vlanes() < count - e, vload(value + e)));
-      kept += vcompress(vload(value + e), vload_int(index + e), value + kept, index + kept);
-    }
-    lists->end[row] = begin + kept;
+    lists->end[row] = begin + list_csr_row(&matrix, model->transform ? &fields : NULL, aux_selected(selection, row),
+                                           lists->index + begin, lists->value + begin, &broken);
   }
   return !vany(broken);
 }

@@ -36,32 +36,43 @@ INLINE vec cellwise_loss(const bool TALL, const aux_loss_kind KIND, const aux_lo
   return line_sum(TALL, sum);
 }
 
+/* A target for each place in a line or, where they are LISTED, one row's non-zeros. */
+typedef struct { const float *value; const int32_t *index; int count; } line_targets;
+
 /* The targets need not sum to 1: word counts weigh a document by its length. */
-INLINE vec softmax_loss(const bool TALL, const aux_loss *loss, const float *scores, const float *targets, vec weight,
-                        float *delta, const float *next_scores) {
+INLINE vec softmax_loss(const bool TALL, const bool LISTED, const aux_loss *loss, const float *scores,
+                        line_targets targets, vec weight, float *delta, const float *next_scores) {
   int outputs = loss->outputs, length = line_length(TALL, outputs);
   const float sharpness = 1 - loss->smoothing, share = loss->smoothing / (float)outputs;
   vec largest = line_max(TALL, scores, outputs), mass = {0}, on_targets = {0}, on_all = {0}, sum = {0};
+  if (LISTED) {
+    double total = 0, product = 0;
+    for (int e = 0; e < targets.count; e++)
+      total += targets.value[e], product += targets.value[e] * (scores[targets.index[e]] - largest[0]);
+    mass[0] = (float)total, on_targets[0] = (float)product;
+  }
   for (int at = 0; at < length; at += LANES) {
     if (!TALL) prefetch_to_l2((uintptr_t)(next_scores + at));
     ivec present = line_mask(TALL, at, outputs);
     vec shifted = vkeep(present, vload(scores + at) - largest), power = vkeep(present, vexp(shifted));
-    mass += vload(targets + at), on_targets = vfma(vload(targets + at), shifted, on_targets);
+    if (!LISTED) mass += vload(targets.value + at), on_targets = vfma(vload(targets.value + at), shifted, on_targets);
     sum += power, on_all += shifted;
     vstore(delta + at, power);
   }
   mass = line_sum(TALL, mass), sum = line_sum(TALL, sum);
   vec scale = weight * mass / sum, spread = weight * mass * share, pull = weight * sharpness;
   for (int at = 0; at < length; at += LANES) {
-    vec gradient = vfma(scale, vload(delta + at), -vfma(pull, vload(targets + at), spread));
-    vstore(delta + at, vkeep(line_mask(TALL, at, outputs), gradient));
+    vec wanted = LISTED ? spread : vfma(pull, vload(targets.value + at), spread);
+    vstore(delta + at, vkeep(line_mask(TALL, at, outputs), vfma(scale, vload(delta + at), -wanted)));
   }
+  for (int e = 0; LISTED && e < targets.count; e++) delta[targets.index[e]] -= pull[0] * targets.value[e];
   return mass * vlog(sum) - line_sum(TALL, sharpness * on_targets + share * mass * on_all);
 }
 
 INLINE vec line_loss(const bool TALL, const aux_loss *loss, const float *scores, const float *targets, vec weight,
                      float *delta, const float *next_scores) {
-  if (loss->kind == AUX_SOFTMAX_ENTROPY) return softmax_loss(TALL, loss, scores, targets, weight, delta, next_scores);
+  if (loss->kind == AUX_SOFTMAX_ENTROPY)
+    return softmax_loss(TALL, false, loss, scores, (line_targets){.value = targets}, weight, delta, next_scores);
   /* The squared error is so cheap that choosing it for each vector would be a good part of its cost. */
   if (loss->kind == AUX_SQUARED) return cellwise_loss(TALL, AUX_SQUARED, loss, scores, targets, weight, delta);
   return cellwise_loss(TALL, loss->kind, loss, scores, targets, weight, delta);
@@ -70,18 +81,6 @@ INLINE vec line_loss(const bool TALL, const aux_loss *loss, const float *scores,
 /* The rows up to `end` are to be read. */
 INLINE row_source source_of_targets(const aux_loss *loss, aux_selection selection, int end) {
   return (row_source){&loss->targets, loss->transform, selection, loss->outputs, loss->outputs, end};
-}
-
-static void read_targets(const aux_loss *loss, const row_source *source, aux_span rows, aux_block targets) {
-  if (!loss->labels) {
-    read_rows(source, rows, targets);
-    return;
-  }
-  for (int row = rows.begin; row < rows.end; row++) {
-    const int label = loss->labels[aux_selected(source->selection, row)];
-    for (int unit = 0; unit < loss->outputs; unit += LANES)
-      vstore(aux_row(targets, row - rows.begin) + unit, vkeep(vlanes() == label - unit, vsplat(1)));
-  }
 }
 
 /* The targets of up to LANES rows as a tall line. */
@@ -111,6 +110,21 @@ static void tall_loss(const aux_loss *loss, aux_selection selection, int row, in
   for (int r = 0; r < count; r++) row_loss[row + r] += (double)row_weight[row + r] * value[r];
 }
 
+INLINE bool targets_are_listed(const aux_loss *loss) {
+  const bool stay_sparse = loss->targets.indptr && (!loss->transform || loss->transform->keeps_zeros);
+  return loss->kind == AUX_SOFTMAX_ENTROPY && (loss->labels || stay_sparse);
+}
+
+/* The rows up to `end` are to be read. */
+INLINE line_targets list_targets(const aux_loss *loss, aux_selection selection, int row, int end, float *scratch) {
+  static const float one = 1;
+  if (loss->labels) return (line_targets){&one, loss->labels + aux_selected(selection, row), 1};
+  int32_t *index = (int32_t *)scratch + aux_padded(loss->outputs);
+  fetch_csr_rows_after(&loss->targets, selection, row, end);
+  const int count = list_csr_row(&loss->targets, loss->transform, aux_selected(selection, row), index, scratch, &(ivec){0});
+  return (line_targets){scratch, index, count};
+}
+
 /* Writes row_weight * d loss / d score and adds row_weight * loss to row_loss. */
 static void loss_rows(const aux_loss *loss, aux_selection selection, aux_span rows, aux_block scores,
                       const float *row_weight, aux_block delta, double *row_loss, float *scratch) {
@@ -119,13 +133,22 @@ static void loss_rows(const aux_loss *loss, aux_selection selection, aux_span ro
       tall_loss(loss, selection, row, aux_min(LANES, rows.end - row), scores, row_weight, delta, row_loss);
     return;
   }
+  if (targets_are_listed(loss)) {
+    for (int row = rows.begin; row < rows.end; row++) {
+      const vec value = softmax_loss(false, true, loss, aux_row(scores, row),
+                                     list_targets(loss, selection, row, rows.end, scratch), vsplat(row_weight[row]),
+                                     aux_row(delta, row), aux_row(scores, aux_min(row + 1, rows.end - 1)));
+      row_loss[row] += (double)row_weight[row] * value[0];
+    }
+    return;
+  }
   const aux_block targets = {scratch, aux_padded(loss->outputs)};
   const row_source source = source_of_targets(loss, selection, rows.end);
-  const int step = !loss->labels && aux_has_runs(&loss->targets) ? AUX_ROWS_ABREAST : 1;
+  const int step = aux_has_runs(&loss->targets) ? AUX_ROWS_ABREAST : 1;
   if (step > 1) start_fetching(&source, rows.begin);
   for (int first = rows.begin; first < rows.end; first += step) {
     const aux_span some = {first, aux_min(first + step, rows.end)};
-    read_targets(loss, &source, some, targets);
+    read_rows(&source, some, targets);
     for (int row = some.begin; row < some.end; row++) {
       const vec value = line_loss(false, loss, aux_row(scores, row), aux_row(targets, row - first),
                                   vsplat(row_weight[row]), aux_row(delta, row),

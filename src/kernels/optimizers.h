@@ -13,9 +13,13 @@ INLINE void follow_weights(float *average, const float *weights, size_t count, f
     vstore(average + j, moved_toward(vload(average + j), vload(weights + j), mix));
 }
 
-/* One vector of weights. Its second slot of state lies `width` floats after the first. ZERO says that g is zero. */
-INLINE void update_vector(const aux_optimizer kind, const bool ZERO, const aux_update *update, vec g, float *weights,
-                          float *state, ptrdiff_t width, float keep) {
+/* Where some weights of one row lie, and their slots of state. */
+typedef struct { float *weights, *state, *second_state; } row_strip;
+
+/* The vector of weights at `j`. ZERO says that g is zero. */
+INLINE void update_vector(const aux_optimizer kind, const bool ZERO, const aux_update *update, vec g, row_strip row,
+                          int j, float keep) {
+  float *const weights = row.weights + j, *const state = row.state + j, *const second_state = row.second_state + j;
   const float rate = kind == AUX_ADAM ? 2 * update->rate : update->rate; /* Adam's denominator comes doubled */
   const float beta1 = update->beta1, beta2 = update->beta2, epsilon = update->epsilon;
   vec step;
@@ -28,25 +32,25 @@ INLINE void update_vector(const aux_optimizer kind, const bool ZERO, const aux_u
     step = update->nesterov ? vfma(vsplat(beta1), velocity, g) : velocity;
   } else if (kind == AUX_ADAM) {
     vec mean = moved_toward(vload(state), g, 1 - beta1);
-    vec square = mean_square(ZERO, vload(state + width), g, beta2);
-    vstore(state, mean), vstore(state + width, square);
+    vec square = mean_square(ZERO, vload(second_state), g, beta2);
+    vstore(state, mean), vstore(second_state, square);
     step = mean / vtwice_sqrt_plus(square, vsplat(2 * epsilon));
   } else {
     vec square = mean_square(ZERO, vload(state), g, beta1);
-    vec moved = vload(state + width), above = moved + epsilon;
+    vec moved = vload(second_state), above = moved + epsilon;
     step = ZERO ? g : g * above * vreciprocal_sqrt(above * (square + epsilon)); /* g sqrt(above / below) */
-    vstore(state, square), vstore(state + width, mean_square(ZERO, moved, step, beta1));
+    vstore(state, square), vstore(second_state, mean_square(ZERO, moved, step, beta1));
   }
   vstore(weights, vfma(vsplat(-rate), step, keep * vload(weights)));
 }
 
 /* A gradient of NULL is zero. */
-INLINE void update_row_with(const aux_optimizer kind, const aux_update *shared, const float *gradient, float *weights,
-                            float *state, int width, float keep) {
+INLINE void update_row_with(const aux_optimizer kind, const aux_update *shared, const float *gradient, row_strip row,
+                            int width, float keep) {
   const aux_update update = *shared; /* or each store would make the compiler read the constants again */
   for (int j = 0; j < width; j += LANES)
-    if (gradient) update_vector(kind, false, &update, vload(gradient + j), weights + j, state + j, width, keep);
-    else update_vector(kind, true, &update, vsplat(0), weights + j, state + j, width, keep);
+    if (gradient) update_vector(kind, false, &update, vload(gradient + j), row, j, keep);
+    else update_vector(kind, true, &update, vsplat(0), row, j, keep);
 }
 
 /* One panel of the layer that a backward pass is updating. */
@@ -85,13 +89,12 @@ INLINE panel_view panel_from(panel_view panel, int input) {
 INLINE void update_row(const aux_update *update, const panel_view *panel, int input, const float *gradient,
                        float keep) {
   float *weights = weight_row(panel, input), *state = state_row(panel, input);
+  const row_strip row = {weights, state, state + panel->width};
   switch (update->kind) {
-  case AUX_STORE_GRADIENT:
-    update_row_with(AUX_STORE_GRADIENT, update, gradient, weights, state, panel->width, 1);
-    break;
-  case AUX_SGD: update_row_with(AUX_SGD, update, gradient, weights, state, panel->width, keep); break;
-  case AUX_ADAM: update_row_with(AUX_ADAM, update, gradient, weights, state, panel->width, keep); break;
-  case AUX_ADADELTA: update_row_with(AUX_ADADELTA, update, gradient, weights, state, panel->width, keep);
+  case AUX_STORE_GRADIENT: update_row_with(AUX_STORE_GRADIENT, update, gradient, row, panel->width, 1); break;
+  case AUX_SGD: update_row_with(AUX_SGD, update, gradient, row, panel->width, keep); break;
+  case AUX_ADAM: update_row_with(AUX_ADAM, update, gradient, row, panel->width, keep); break;
+  case AUX_ADADELTA: update_row_with(AUX_ADADELTA, update, gradient, row, panel->width, keep);
   }
   if (panel->average) follow_weights(average_row(panel, input), weights, (size_t)panel->width, update->mix);
 }
@@ -103,17 +106,16 @@ static void update_rows(const aux_update *update, const panel_view *shared, aux_
     update_row(&constants, &panel, input, aux_row(gradient, input - inputs.begin), constants.keep);
 }
 
-/* The steps before `update` that passed this row by; see postponed.h. */
-static void replay_missed_steps(const aux_update *update, const panel_view *shared, int input) {
+/* Steps in which a row has no gradient. */
+static void pass_by(const aux_update *step, const aux_update *end, const panel_view *shared, int input) {
   const panel_view panel = *shared;
-  for (const aux_update *earlier = update - panel.missed[input]; earlier < update; earlier++)
-    update_row(earlier, &panel, input, NULL, earlier->keep);
-  panel.missed[input] = 0;
+  for (; step < end; step++) update_row(step, &panel, input, NULL, step->keep);
 }
 
-INLINE void replay_missed_rows(const aux_update *update, const panel_view *panel, aux_span inputs) {
-  for (int input = inputs.begin; panel->missed && input < inputs.end; input++)
-    if (panel->missed[input]) replay_missed_steps(update, panel, input);
+INLINE void prefetch_row(const panel_view *panel, int input) {
+  prefetch_run(weight_row(panel, input), panel->width);
+  prefetch_run(state_row(panel, input), panel->state_width);
+  if (panel->average) prefetch_run(average_row(panel, input), panel->width);
 }
 
 INLINE int bias_row(const aux_backward *pass) { return aux_bias_row(pass->inputs, pass->units, pass->by_unit); }

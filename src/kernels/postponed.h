@@ -2,18 +2,23 @@
  * decay still change it. Rather than fetch it from memory at every step, the backward pass counts the steps that it
  * misses, and they are replayed from cache just before the row is needed. The bits are the same. */
 
+/* The steps before `update` that passed this row by. */
+INLINE void replay_missed_steps(const aux_update *update, const panel_view *panel, int input) {
+  pass_by(update - panel->missed[input], update, panel, input);
+  panel->missed[input] = 0;
+}
+
+INLINE void replay_missed_rows(const aux_update *update, const panel_view *panel, aux_span inputs) {
+  for (int input = inputs.begin; panel->missed && input < inputs.end; input++)
+    if (panel->missed[input]) replay_missed_steps(update, panel, input);
+}
+
 static void mark_needed_inputs(const aux_backward *pass, aux_span inputs, int32_t *needed) {
   int count = inputs.end - inputs.begin;
   memset(needed, 0, (size_t)aux_padded(count) * sizeof *needed);
   for (int row = 0; row < pass->rows; row++) {
-    if (pass->input.dense.data) {
-      const float *values = aux_row(pass->input.dense, row) + inputs.begin;
-      for (int i = 0; i < count; i += LANES) vstore_int(needed + i, vload_int(needed + i) | (ivec)vload(values + i));
-    } else {
-      const aux_lists *lists = &pass->input.lists;
-      for (int e = find_entry(lists, row, inputs.begin); e < lists->end[row] && lists->index[e] < inputs.end; e++)
-        needed[lists->index[e] - inputs.begin] = 1;
-    }
+    const float *values = aux_row(pass->input.dense, row) + inputs.begin;
+    for (int i = 0; i < count; i += LANES) vstore_int(needed + i, vload_int(needed + i) | (ivec)vload(values + i));
   }
 }
 
@@ -32,10 +37,7 @@ static void catch_up(const aux_backward *pass, aux_span inputs, aux_span units, 
     for (int first = units.begin; first < units.end; first += AUX_PANEL) {
       panel_view panel = view_panel(pass, first);
       for (int i = 0; i < count; i++) {
-        int later = late[aux_min(i + ROWS_AHEAD, count - 1)];
-        prefetch_run(weight_row(&panel, later), panel.width);
-        prefetch_run(state_row(&panel, later), panel.state_width);
-        if (panel.average) prefetch_run(average_row(&panel, later), panel.width);
+        prefetch_row(&panel, late[aux_min(i + ROWS_AHEAD, count - 1)]);
         replay_missed_steps(pass->update, &panel, late[i]);
       }
     }

@@ -14,6 +14,7 @@ typedef struct {
   int strip_step;     /* from one strip of the deltas to the next */
   const float *start; /* with lists, the gradient so far, laid out like the weights; may be NULL */
   float *dots;        /* if not NULL, gets a vector for each meeting, whose lanes add up to its input gradient */
+  const int32_t *idle_steps; /* if not NULL, each visit also takes this many of the next steps: see foreseen.h */
 } visit_plan;
 
 /* Without lists, `dots` has this many floats for each batch row: a vector for each of up to LANES inputs. */
@@ -55,26 +56,34 @@ INLINE float *meet_rows(const bool LISTED, const int VECTORS, const dots_use DOT
   return dots + (DOTS ? LANES : 0);
 }
 
-/* Where a strip of one row lies. */
-typedef struct { float *weights, *state; } row_strip;
-
 INLINE row_strip strip_of_row(const aux_optimizer KIND, row_strip first, ptrdiff_t i, ptrdiff_t width) {
   float *weights = first.weights + i * width, *state = first.state + i * aux_state_slots(KIND) * width;
+  float *second_state = state + width;
   KEEP_IN_REGISTER(weights); /* or the compiler works out, and spills, an address for each vector */
   KEEP_IN_REGISTER(state);
-  return (row_strip){weights, state};
+  if (aux_state_slots(KIND) > 1) KEEP_IN_REGISTER(second_state);
+  return (row_strip){weights, state, second_state};
 }
 
 /* The prefetches go among the update's arithmetic, which leaves the load ports idle. */
 INLINE void update_strip(const aux_optimizer KIND, const int VECTORS, const aux_update *update, const vec *gradient,
-                         row_strip own, row_strip later, ptrdiff_t width) {
+                         row_strip own, row_strip later) {
   UNROLL for (int j = 0; j < VECTORS * LANES; j += LANES) {
     if (KIND != AUX_STORE_GRADIENT && j % AUX_PAD == 0) {
-      prefetch_to_l2((uintptr_t)(later.weights + j));
-      UNROLL for (int slot = 0; slot < aux_state_slots(KIND); slot++)
-        prefetch_to_l2((uintptr_t)(later.state + slot * width + j));
+      prefetch_to_l2((uintptr_t)(later.weights + j)), prefetch_to_l2((uintptr_t)(later.state + j));
+      if (aux_state_slots(KIND) > 1) prefetch_to_l2((uintptr_t)(later.second_state + j));
     }
-    update_vector(KIND, false, update, gradient[j / LANES], own.weights + j, own.state + j, width, update->keep);
+    update_vector(KIND, false, update, gradient[j / LANES], own, j, update->keep);
+  }
+}
+
+/* The `count` steps from `next` on, with no gradient. They have the decays of `update`, which is in registers. */
+INLINE void idle_strip(const aux_optimizer KIND, const int VECTORS, aux_update update, const aux_update *next, int count,
+                       row_strip own, float *average) {
+  for (; count; count--, next++) {
+    update.rate = next->rate, update.epsilon = next->epsilon;
+    update_row_with(KIND, &update, NULL, own, VECTORS * LANES, next->keep);
+    if (average) follow_weights(average, own.weights, VECTORS * LANES, next->mix);
   }
 }
 
@@ -85,7 +94,7 @@ INLINE void visit_strip(const bool LISTED, const aux_optimizer KIND, const int V
   plan.delta.data += column / VISIT_STRIP * plan.strip_step;
   const bool SEVERAL_STRIPS = AUX_PANEL / VISIT_STRIP > 1, adds = SEVERAL_STRIPS && column;
   const ptrdiff_t width = SEVERAL_STRIPS ? panel->width : VECTORS * LANES, ahead = VECTORS_AHEAD / VECTORS;
-  const row_strip first = {panel->weights + column, panel->state + column};
+  const row_strip first = {.weights = panel->weights + column, .state = panel->state + column};
   float *const average = panel->average ? panel->average + column : NULL, *dots = plan.dots;
   for (ptrdiff_t visit = visits.begin; visit < visits.end; visit++) {
     const ptrdiff_t i = LISTED ? plan.visits[visit] : visit;
@@ -98,10 +107,14 @@ INLINE void visit_strip(const bool LISTED, const aux_optimizer KIND, const int V
     else meet_rows(LISTED, VECTORS, NO_DOTS, &plan, i, NULL, gradient, NULL);
     const ptrdiff_t soon = visit + ahead < plan.count ? visit + ahead : visit; /* the rest may be another thread's */
     const ptrdiff_t later = LISTED ? plan.visits[soon] : soon;
-    update_strip(KIND, VECTORS, &update, gradient, own, strip_of_row(KIND, first, later, width), width);
-    if (!average) continue;
-    prefetch_run(average + later * width, VECTORS * LANES);
-    follow_weights(average + i * width, own.weights, VECTORS * LANES, update.mix);
+    update_strip(KIND, VECTORS, &update, gradient, own, strip_of_row(KIND, first, later, width));
+    if (average) {
+      prefetch_run(average + later * width, VECTORS * LANES);
+      follow_weights(average + i * width, own.weights, VECTORS * LANES, update.mix);
+    }
+    if (LISTED && KIND != AUX_STORE_GRADIENT && plan.idle_steps)
+      idle_strip(KIND, VECTORS, update, shared_update + 1, plan.idle_steps[visit], own,
+                 average ? average + i * width : NULL);
   }
 }
 

@@ -19,6 +19,7 @@
 #include "optimizers.h"
 #include "max_norm.h"
 #include "postponed.h"
+#include "foreseen.h"
 #include "thin.h"
 #include "forward.h"
 #include "input_deltas.h"
@@ -46,6 +47,8 @@ const aux_kernels TABLE = {
     .backward = backward,
     .finish_deltas = finish_deltas,
     .catch_up = catch_up,
+    .foresee = foresee,
+    .go_to_first_uses = go_to_first_uses,
     .apply_gradients = apply_gradients,
     .limit_norms = limit_norms,
     .largest_weight = largest_weight,
