@@ -24,17 +24,25 @@ static const float zero_row[AUX_PANEL] = {0};
 /* The width of the panel at `first`, less any vectors that are all padding. */
 INLINE int used_width(int units, int first) { return aux_min(AUX_PANEL, (units - first + LANES - 1) & -LANES); }
 
-INLINE void dense_tile(const int ROWS, const int VECTORS, const dense_product *p, int row, int column,
-                       lookahead *shared) {
+/* Where a tile's operands begin. A tile leaves it at the one below. */
+typedef struct { const float *a, *b, *start; float *c; } tile_corner;
+
+INLINE tile_corner top_of_strip(const dense_product *p, int column) {
+  return (tile_corner){p->a, p->b + column, p->start + column, p->c.data + column};
+}
+
+/* Left to itself, the compiler keeps an offset for each row and runs out of registers. So pointers walk down the rows. */
+INLINE void dense_tile(const int ROWS, const int VECTORS, const dense_product *p, tile_corner *at, lookahead *shared) {
   vec sum[8][8];
-  const float *b = p->b + column, *start = p->start + row * p->start_row + column;
+  const float *b = at->b, *a[4]; /* each serves two rows */
   const ptrdiff_t a_row = p->a_row, a_step = p->a_step, b_step = p->b_step;
   lookahead ahead = *shared;
-  /* One pointer serves two rows. Left to itself, the compiler keeps an offset for each and runs out of registers. */
-  const float *a[4];
-  UNROLL for (int r = 0; r < ROWS; r += 2) a[r / 2] = p->a + (row + r) * a_row;
-  UNROLL for (int r = 0; r < ROWS; r++)
-    UNROLL for (int v = 0; v < VECTORS; v++) sum[r][v] = vload(start + r * p->start_row + v * LANES);
+  UNROLL for (int r = 0; r < ROWS; r++, at->a += a_row, at->start += p->start_row) {
+    KEEP_IN_REGISTER(at->a);
+    KEEP_IN_REGISTER(at->start);
+    if (r % 2 == 0) a[r / 2] = at->a;
+    UNROLL for (int v = 0; v < VECTORS; v++) sum[r][v] = vload(at->start + v * LANES);
+  }
   for (int k = p->depth; k > 0; k--, b += b_step) {
     UNROLL for (int r = 0; r < ROWS; r += 2) KEEP_IN_REGISTER(a[r / 2]);
     if (VECTORS > 1) advance(&ahead);
@@ -54,24 +62,26 @@ INLINE void dense_tile(const int ROWS, const int VECTORS, const dense_product *p
   if (p->rectify)
     UNROLL for (int r = 0; r < ROWS; r++)
       UNROLL for (int v = 0; v < VECTORS; v++) sum[r][v] = vmax(vsplat(0), sum[r][v]);
-  const aux_block c = p->c;
-  UNROLL for (int r = 0; r < ROWS; r++)
-    UNROLL for (int v = 0; v < VECTORS; v++) vstore(aux_row(c, row + r) + column + v * LANES, sum[r][v]);
+  UNROLL for (int r = 0; r < ROWS; r++, at->c += p->c.stride) {
+    KEEP_IN_REGISTER(at->c);
+    UNROLL for (int v = 0; v < VECTORS; v++) vstore(at->c + v * LANES, sum[r][v]);
+  }
   *shared = ahead;
 }
 
 INLINE void dense_strip(const int VECTORS, const dense_product *p, int column, lookahead *ahead) {
   const int ROWS = VECTORS < TILE_VECTORS ? 8 : TILE_ROWS; /* narrow tiles need more rows to hide latency */
+  tile_corner at = top_of_strip(p, column);
   int row = 0;
   /* A last tile of one or two rows could not keep the multipliers busy, so the one before it gives up some. */
   for (; p->rows - row == ROWS || p->rows - row > ROWS + 2; row += ROWS) {
     if (p->next_strips.one && column == 0)
       for (int r = row; r < row + ROWS; r++) prefetch_pair(p->next_strips, r);
-    dense_tile(ROWS, VECTORS, p, row, column, ahead);
+    dense_tile(ROWS, VECTORS, p, &at, ahead);
   }
-  for (; p->rows - row >= 4 && p->rows - row != 5; row += 4) dense_tile(4, VECTORS, p, row, column, ahead);
+  for (; p->rows - row >= 4 && p->rows - row != 5; row += 4) dense_tile(4, VECTORS, p, &at, ahead);
   UNROLL for (int rows = 1; rows <= 5; rows++)
-    if (rows != 4 && p->rows - row == rows) dense_tile(rows, VECTORS, p, row, column, ahead);
+    if (rows != 4 && p->rows - row == rows) dense_tile(rows, VECTORS, p, &at, ahead);
 }
 
 static __attribute__((noinline)) void multiply_dense(const dense_product *p) {
@@ -83,8 +93,10 @@ static __attribute__((noinline)) void multiply_dense(const dense_product *p) {
   /* So few rows fill the registers only with a wider tile. */
   UNROLL for (int rows = 1; rows <= 3; rows++) {
     const int VECTORS = rows == 1 ? 8 : 2 * TILE_VECTORS;
-    for (; p->rows == rows && p->width - column >= VECTORS * LANES; column += VECTORS * LANES)
-      dense_tile(rows, VECTORS, p, 0, column, &ahead);
+    for (; p->rows == rows && p->width - column >= VECTORS * LANES; column += VECTORS * LANES) {
+      tile_corner at = top_of_strip(p, column);
+      dense_tile(rows, VECTORS, p, &at, &ahead);
+    }
   }
   for (; p->width - column >= STRIP; column += STRIP) dense_strip(TILE_VECTORS, p, column, &ahead);
   if (TILE_VECTORS > 3 && p->width - column == 3 * LANES) dense_strip(3, p, column, &ahead);

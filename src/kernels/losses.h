@@ -88,9 +88,9 @@ static void read_tall_targets(const aux_loss *loss, aux_selection selection, int
   const row_source source = source_of_targets(loss, selection, row + count);
   float rows[LANES * AUX_PAD];
   if (loss->labels) {
-    int32_t labels[LANES] = {0};
-    for (int r = 0; r < count; r++) labels[r] = loss->labels[aux_selected(selection, row + r)];
-    for (int k = 0; k < loss->outputs; k++) vstore(targets + k * LANES, vkeep(vload_int(labels) == k, vsplat(1)));
+    ivec labels = {0}; /* through memory, the vector would wait for all its stores */
+    UNROLL for (int r = 0; r < LANES; r++) labels[r] = loss->labels[aux_selected(selection, row + aux_min(r, count - 1))];
+    for (int k = 0; k < loss->outputs; k++) vstore(targets + k * LANES, vkeep(labels == k, vsplat(1)));
   } else if (!loss->targets.indptr && (loss->outputs == 1 || !fits_a_vector(&source))) {
     read_columns(&source, row, count, targets);
   } else {
@@ -99,15 +99,27 @@ static void read_tall_targets(const aux_loss *loss, aux_selection selection, int
   }
 }
 
-static void tall_loss(const aux_loss *loss, aux_selection selection, int row, int count, aux_block scores,
+/* A line's loss is one long chain. With several lines read first, and stored last, the CPU overlaps their chains. */
+enum { TALL_LINES = 4 };
+
+static void tall_loss(const aux_loss *loss, aux_selection selection, aux_span rows, aux_block scores,
                       const float *row_weight, aux_block delta, double *row_loss) {
-  float tall_scores[TALL_LINE], targets[TALL_LINE], tall_delta[TALL_LINE], value[LANES];
-  read_tall_targets(loss, selection, row, count, targets);
-  load_tall_line(scores, row, count, loss->outputs, tall_scores);
-  if (loss->has_slope) load_tall_line(delta, row, count, loss->outputs, tall_delta);
-  vstore(value, line_loss(true, loss, tall_scores, targets, vload_first(row_weight + row, count), tall_delta, NULL));
-  store_tall_line(tall_delta, loss->outputs, delta, row, count);
-  for (int r = 0; r < count; r++) row_loss[row + r] += (double)row_weight[row + r] * value[r];
+  struct { float scores[TALL_LINE], targets[TALL_LINE], delta[TALL_LINE]; } lines[TALL_LINES], *line;
+  float values[TALL_LINES * LANES];
+  int row;
+  for (row = rows.begin, line = lines; row < rows.end; row += LANES, line++) {
+    const int count = aux_min(LANES, rows.end - row);
+    read_tall_targets(loss, selection, row, count, line->targets);
+    load_tall_line(scores, row, count, loss->outputs, line->scores);
+    if (loss->has_slope) load_tall_line(delta, row, count, loss->outputs, line->delta);
+  }
+  for (row = rows.begin, line = lines; row < rows.end; row += LANES, line++) {
+    const vec weight = vload_first(row_weight + row, aux_min(LANES, rows.end - row));
+    vstore(values + row - rows.begin, line_loss(true, loss, line->scores, line->targets, weight, line->delta, NULL));
+  }
+  for (row = rows.begin, line = lines; row < rows.end; row += LANES, line++)
+    store_tall_line(line->delta, loss->outputs, delta, row, aux_min(LANES, rows.end - row));
+  for (row = rows.begin; row < rows.end; row++) row_loss[row] += (double)row_weight[row] * values[row - rows.begin];
 }
 
 INLINE bool targets_are_listed(const aux_loss *loss) {
@@ -129,8 +141,9 @@ INLINE line_targets list_targets(const aux_loss *loss, aux_selection selection, 
 static void loss_rows(const aux_loss *loss, aux_selection selection, aux_span rows, aux_block scores,
                       const float *row_weight, aux_block delta, double *row_loss, float *scratch) {
   if (loss->outputs <= AUX_PAD) {
-    for (int row = rows.begin; row < rows.end; row += LANES)
-      tall_loss(loss, selection, row, aux_min(LANES, rows.end - row), scores, row_weight, delta, row_loss);
+    for (int row = rows.begin; row < rows.end; row += TALL_LINES * LANES)
+      tall_loss(loss, selection, (aux_span){row, aux_min(row + TALL_LINES * LANES, rows.end)}, scores, row_weight,
+                delta, row_loss);
     return;
   }
   if (targets_are_listed(loss)) {

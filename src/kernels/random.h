@@ -6,6 +6,8 @@ enum { RANDOM_GROUP = 64, RANDOM_WORD_STEP = 16, ROUNDS = 10 };
 /* The rounds are one long chain, so several rows go side by side. */
 enum { CHAINED_ROWS = REGISTERS / 8, DRAWN_ROWS = 32 / CHAINED_ROWS * CHAINED_ROWS };
 
+/* Words 1 and 3 must start alike in all lanes. A low half is used a round after the high one, which by then has been
+ * swapped back, so only the last low halves are left in the wrong order. */
 INLINE void philox_rounds(const int BLOCKS, uvec words[][4], uint64_t key) {
   UNROLL for (uint32_t round = 0; round < ROUNDS; round++) {
     const uint32_t key0 = (uint32_t)key + round * 0x9E3779B9u, key1 = (uint32_t)(key >> 32) + round * 0xBB67AE85u;
@@ -17,6 +19,8 @@ INLINE void philox_rounds(const int BLOCKS, uvec words[][4], uint64_t key) {
       word[2] = high0 ^ word[3] ^ key1, word[3] = low0;
     }
   }
+  UNROLL for (int block = 0; block < BLOCKS; block++)
+    UNROLL for (int w = 1; w < 4; w += 2) words[block][w] = vswap_like_high(words[block][w]);
 }
 
 static void philox(uint32_t counter[4], uint64_t key) {

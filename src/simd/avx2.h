@@ -32,9 +32,10 @@ INLINE vec vodd_quads(vec a, vec b) { return _mm256_permute2f128_ps(a, b, 0x31);
 INLINE void vmultiply_wide(uvec a, uint32_t factor, uvec *high, uvec *low) {
   __m256i by = _mm256_set1_epi32((int)factor), even = _mm256_mul_epu32((__m256i)a, by);
   __m256i odd = _mm256_mul_epu32(_mm256_shuffle_epi32((__m256i)a, 0xF5), by);
-  *high = (uvec)_mm256_blend_epi32(_mm256_shuffle_epi32(even, 0xF5), odd, 0xAA);
+  *high = (uvec)_mm256_shuffle_ps((vec)even, (vec)odd, 0xDD);
   *low = a * factor;
 }
+INLINE uvec vswap_like_high(uvec x) { return (uvec)_mm256_shuffle_epi32((__m256i)x, 0xD8); }
 
 /* Entry m packs the positions of m's set bits, a byte each, lowest first. */
 #define SET_BELOW(m, i) __builtin_popcount((m) & ((1u << (i)) - 1))

@@ -28,6 +28,7 @@ INLINE void vmultiply_wide(uvec a, uint32_t factor, uvec *high, uvec *low) {
   *high = (uvec)_mm512_mask_shuffle_epi32(odd, 0x5555, even, _MM_PERM_CDAB);
   *low = (uvec)_mm512_mask_shuffle_epi32(even, 0xAAAA, odd, _MM_PERM_CDAB);
 }
+INLINE uvec vswap_like_high(uvec x) { return x; }
 
 /* Through a register: compressing straight to memory is microcoded on Zen 4. */
 INLINE int vcompress(vec x, ivec index, float *values, int32_t *indices) {

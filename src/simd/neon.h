@@ -34,6 +34,7 @@ INLINE void vmultiply_wide(uvec a, uint32_t factor, uvec *high, uvec *low) {
   *high = vuzp2q_u32(first, second);
   *low = vuzp1q_u32(first, second);
 }
+INLINE uvec vswap_like_high(uvec x) { return x; }
 
 INLINE int vcompress(vec x, ivec index, float *values, int32_t *indices) {
   enum { A = 0x03020100, B = 0x07060504, C = 0x0B0A0908, D = 0x0F0E0D0C }; /* the bytes of each lane */

@@ -27,11 +27,13 @@ INLINE vec vzip_high(vec a, vec b) { return (vec){a[2], b[2], a[3], b[3]}; }
 INLINE vec veven_quads(vec a, vec b) { return a; }
 INLINE vec vodd_quads(vec a, vec b) { return b; }
 
-/* The two halves of each lane's 64-bit product. */
+/* The two halves of each lane's 64-bit product. The high ones may come with some pairs of lanes swapped. */
 INLINE void vmultiply_wide(uvec a, uint32_t factor, uvec *high, uvec *low) {
   for (int i = 0; i < LANES; i++) (*high)[i] = (uint32_t)((uint64_t)a[i] * factor >> 32);
   *low = a * factor;
 }
+/* Swaps the same pairs. */
+INLINE uvec vswap_like_high(uvec x) { return x; }
 
 /* Store the lanes of x that have any bit set, with their indices, and count them. May write LANES entries. */
 INLINE int vcompress(vec x, ivec index, float *values, int32_t *indices) {
