@@ -1,7 +1,7 @@
 /* Visits rows of weights one at a time. A row's gradient is summed and applied in registers, and the same loads of the
  * deltas give the row's share of the input gradient. */
 enum { VISIT_VECTORS = 8 }; /* enough sums in flight for two multipliers with a latency of four */
-enum { VISIT_STRIP = VISIT_VECTORS * LANES, VECTORS_AHEAD = 64 };
+enum { VISIT_STRIP = VISIT_VECTORS * LANES, VECTORS_AHEAD = 32 };
 
 /* Which batch rows meet which inputs: those that lists name, or every row of a dense block. */
 typedef struct {
@@ -87,13 +87,17 @@ INLINE void idle_strip(const aux_optimizer KIND, const int VECTORS, aux_update u
   }
 }
 
-INLINE void visit_strip(const bool LISTED, const aux_optimizer KIND, const int VECTORS, const aux_update *shared_update,
-                        const panel_view *panel, const visit_plan *shared_plan, aux_span visits, int column) {
+/* A whole panel and packed deltas are REGULAR. Their strides, as constants, free registers and shorten addresses. */
+INLINE void visit_strip(const bool LISTED, const aux_optimizer KIND, const int VECTORS, const bool REGULAR,
+                        const aux_update *shared_update, const panel_view *panel, const visit_plan *shared_plan,
+                        aux_span visits, int column) {
   const aux_update update = *shared_update;
   visit_plan plan = *shared_plan;
   plan.delta.data += column / VISIT_STRIP * plan.strip_step;
   const bool SEVERAL_STRIPS = AUX_PANEL / VISIT_STRIP > 1, adds = SEVERAL_STRIPS && column;
-  const ptrdiff_t width = SEVERAL_STRIPS ? panel->width : VECTORS * LANES, ahead = VECTORS_AHEAD / VECTORS;
+  const ptrdiff_t width = REGULAR ? AUX_PANEL : SEVERAL_STRIPS ? panel->width : VECTORS * LANES;
+  const ptrdiff_t ahead = VECTORS_AHEAD / VECTORS;
+  if (REGULAR) plan.delta.stride = VISIT_STRIP, plan.idle_steps = NULL;
   const row_strip first = {.weights = panel->weights + column, .state = panel->state + column};
   float *const average = panel->average ? panel->average + column : NULL, *dots = plan.dots;
   for (ptrdiff_t visit = visits.begin; visit < visits.end; visit++) {
@@ -120,12 +124,14 @@ INLINE void visit_strip(const bool LISTED, const aux_optimizer KIND, const int V
 
 INLINE void visit_strips(const bool LISTED, const aux_optimizer KIND, const aux_update *update, const panel_view *panel,
                          const visit_plan *plan, aux_span visits) {
+  const bool regular = LISTED && panel->width == AUX_PANEL && plan->delta.stride == VISIT_STRIP && !plan->idle_steps;
   int column = 0;
   for (; panel->width - column >= VISIT_STRIP; column += VISIT_STRIP)
-    visit_strip(LISTED, KIND, VISIT_VECTORS, update, panel, plan, visits, column);
+    if (regular) visit_strip(LISTED, KIND, VISIT_VECTORS, true, update, panel, plan, visits, column);
+    else visit_strip(LISTED, KIND, VISIT_VECTORS, false, update, panel, plan, visits, column);
   UNROLL for (int vectors = 1; vectors < VISIT_VECTORS; vectors++)
     if (panel->width - column == vectors * LANES && vectors * LANES % AUX_PAD == 0)
-      visit_strip(LISTED, KIND, vectors, update, panel, plan, visits, column);
+      visit_strip(LISTED, KIND, vectors, false, update, panel, plan, visits, column);
 }
 
 INLINE void visit_rows(const bool LISTED, const aux_update *update, const panel_view *panel, const visit_plan *plan,
