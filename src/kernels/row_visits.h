@@ -65,7 +65,7 @@ INLINE row_strip strip_of_row(const aux_optimizer KIND, row_strip first, ptrdiff
   return (row_strip){weights, state, second_state};
 }
 
-/* The prefetches go among the update's arithmetic, which leaves the load ports idle. */
+/* The prefetches go among the update's arithmetic, which leaves the load ports idle. A NULL gradient is zero. */
 INLINE void update_strip(const aux_optimizer KIND, const int VECTORS, const aux_update *update, const vec *gradient,
                          row_strip own, row_strip later) {
   UNROLL for (int j = 0; j < VECTORS * LANES; j += LANES) {
@@ -73,17 +73,7 @@ INLINE void update_strip(const aux_optimizer KIND, const int VECTORS, const aux_
       prefetch_to_l2((uintptr_t)(later.weights + j)), prefetch_to_l2((uintptr_t)(later.state + j));
       if (aux_state_slots(KIND) > 1) prefetch_to_l2((uintptr_t)(later.second_state + j));
     }
-    update_vector(KIND, false, update, gradient[j / LANES], own, j, update->keep);
-  }
-}
-
-/* The `count` steps from `next` on, with no gradient. They have the decays of `update`, which is in registers. */
-INLINE void idle_strip(const aux_optimizer KIND, const int VECTORS, aux_update update, const aux_update *next, int count,
-                       row_strip own, float *average) {
-  for (; count; count--, next++) {
-    update.rate = next->rate, update.epsilon = next->epsilon;
-    update_row_with(KIND, &update, NULL, own, VECTORS * LANES, next->keep);
-    if (average) follow_weights(average, own.weights, VECTORS * LANES, next->mix);
+    update_vector(KIND, !gradient, update, gradient ? gradient[j / LANES] : vsplat(0), own, j, update->keep);
   }
 }
 
@@ -100,7 +90,7 @@ INLINE void visit_strip(const bool LISTED, const aux_optimizer KIND, const int V
   if (REGULAR) plan.delta.stride = VISIT_STRIP, plan.idle_steps = NULL;
   const row_strip first = {.weights = panel->weights + column, .state = panel->state + column};
   float *const average = panel->average ? panel->average + column : NULL, *dots = plan.dots;
-  for (ptrdiff_t visit = visits.begin; visit < visits.end; visit++) {
+  for (ptrdiff_t visit = visits.begin, fetched = 0; visit < visits.end; visit++) {
     const ptrdiff_t i = LISTED ? plan.visits[visit] : visit;
     const row_strip own = strip_of_row(KIND, first, i, width);
     vec gradient[VISIT_VECTORS] = {0};
@@ -116,9 +106,16 @@ INLINE void visit_strip(const bool LISTED, const aux_optimizer KIND, const int V
       prefetch_run(average + later * width, VECTORS * LANES);
       follow_weights(average + i * width, own.weights, VECTORS * LANES, update.mix);
     }
-    if (LISTED && KIND != AUX_STORE_GRADIENT && plan.idle_steps)
-      idle_strip(KIND, VECTORS, update, shared_update + 1, plan.idle_steps[visit], own,
-                 average ? average + i * width : NULL);
+    if (!LISTED || KIND == AUX_STORE_GRADIENT || !plan.idle_steps) continue;
+    /* Idle steps need nothing from memory, so they fetch further ahead. */
+    fetched = fetched > soon ? fetched : soon;
+    for (const aux_update *next = shared_update + 1; next <= shared_update + plan.idle_steps[visit]; next++) {
+      aux_update idle = update; /* the decays stay the same, and in registers */
+      idle.rate = next->rate, idle.keep = next->keep, idle.epsilon = next->epsilon;
+      fetched += fetched < visit + 2 * ahead && fetched + 1 < plan.count;
+      update_strip(KIND, VECTORS, &idle, NULL, own, strip_of_row(KIND, first, plan.visits[fetched], width));
+      if (average) follow_weights(average + i * width, own.weights, VECTORS * LANES, next->mix);
+    }
   }
 }
 

@@ -10,13 +10,15 @@ INLINE vec vpolynomial(vec x, const float *highest_first, const int terms) {
 
 /* exp(x) = power * (1 + fraction), with x clamped to where that is a normal number. Returns the fraction. */
 INLINE vec vexp_parts(vec x, vec *power) {
-  static const float taylor[] = {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1};
   const float rounder = 0x1.8p23f + 127; /* adding it leaves the biased exponent in the low bits */
   x = vmin(vsplat(87), vmax(vsplat(-87), x));
   vec shifted = vfma(x, vsplat(1 / LN2), vsplat(rounder)), n = shifted - rounder;
   vec rest = vfma(n, vsplat(2.12194440e-4f), vfma(n, vsplat(-0.693359375f), x)); /* ln 2 in two parts */
   *power = (vec)((uvec)shifted << 23);
-  return rest * vpolynomial(rest, taylor, 6);
+  /* Taylor's terms in pairs: Horner's rule has as many operations, but they would all wait for each other. */
+  const vec square = rest * rest, low = vfma(rest, vsplat(1.f / 6), vsplat(1.f / 2));
+  const vec high = vfma(square, vsplat(1.f / 720), vfma(rest, vsplat(1.f / 120), vsplat(1.f / 24)));
+  return vfma(square, vfma(square, high, low), rest);
 }
 
 INLINE vec vexp(vec x) {
