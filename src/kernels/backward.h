@@ -7,11 +7,12 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, int end, aux_
   int count = inputs.end - inputs.begin, padded = (count + LANES - 1) & -LANES;
   bool stores = pass->update->kind == AUX_STORE_GRADIENT, adds = pass->update->adds;
   const aux_block input = pass->input.dense, below = pass->input_delta;
-  aux_block transposed = {scratch, AUX_UNIT_BLOCK}, passed = {scratch + 2 * BLOCK, AUX_UNIT_BLOCK};
+  const aux_block transposed = {scratch + BLOCK, aux_stride(AUX_UNIT_BLOCK)};
+  const aux_block passed = {aux_row(transposed, AUX_PANEL), AUX_UNIT_BLOCK};
 
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {
     panel_view panel = view_panel(pass, first);
-    aux_block gradient = {stores ? state_row(&panel, inputs.begin) : scratch + BLOCK, panel.width};
+    aux_block gradient = {stores ? state_row(&panel, inputs.begin) : scratch, panel.width};
     const bool is_last = first + AUX_PANEL >= units.end;
     const panel_view next = view_panel(pass, is_last ? units.begin : first + AUX_PANEL);
     const int next_input = is_last ? inputs.end : inputs.begin, next_count = aux_min(count, end - next_input);
