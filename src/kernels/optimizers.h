@@ -13,44 +13,80 @@ INLINE void follow_weights(float *average, const float *weights, size_t count, f
     vstore(average + j, moved_toward(vload(average + j), vload(weights + j), mix));
 }
 
+INLINE void take_step(float *weights, vec step, float rate, float keep) {
+  vstore(weights, vfma(vsplat(-rate), step, keep * vload(weights)));
+}
+
 /* Where some weights of one row lie, and their slots of state. */
 typedef struct { float *weights, *state, *second_state; } row_strip;
 
-/* The vector of weights at `j`. ZERO says that g is zero. */
+/* The vector at `j`, by any rule but ADADELTA's. ZERO says that g is zero. */
 INLINE void update_vector(const aux_optimizer kind, const bool ZERO, const aux_update *update, vec g, row_strip row,
                           int j, float keep) {
-  float *const weights = row.weights + j, *const state = row.state + j, *const second_state = row.second_state + j;
-  const float rate = kind == AUX_ADAM ? 2 * update->rate : update->rate; /* Adam's denominator comes doubled */
-  const float beta1 = update->beta1, beta2 = update->beta2, epsilon = update->epsilon;
-  vec step;
+  float *const state = row.state + j, *const second_state = row.second_state + j;
+  const float beta1 = update->beta1;
   if (kind == AUX_STORE_GRADIENT) {
     vstore(state, update->adds ? vload(state) + g : g);
-    return;
   } else if (kind == AUX_SGD) {
-    vec velocity = vfma(vsplat(beta1), vload(state), g);
+    const vec velocity = vfma(vsplat(beta1), vload(state), g);
     vstore(state, velocity);
-    step = update->nesterov ? vfma(vsplat(beta1), velocity, g) : velocity;
-  } else if (kind == AUX_ADAM) {
-    vec mean = moved_toward(vload(state), g, 1 - beta1);
-    vec square = mean_square(ZERO, vload(second_state), g, beta2);
-    vstore(state, mean), vstore(second_state, square);
-    step = mean / vtwice_sqrt_plus(square, vsplat(2 * epsilon));
+    take_step(row.weights + j, update->nesterov ? vfma(vsplat(beta1), velocity, g) : velocity, update->rate, keep);
   } else {
-    vec square = mean_square(ZERO, vload(state), g, beta1);
-    vec moved = vload(second_state), above = moved + epsilon;
-    step = ZERO ? g : g * above * vreciprocal_sqrt(above * (square + epsilon)); /* g sqrt(above / below) */
-    vstore(state, square), vstore(second_state, mean_square(ZERO, moved, step, beta1));
+    const vec mean = moved_toward(vload(state), g, 1 - beta1);
+    const vec square = mean_square(ZERO, vload(second_state), g, update->beta2);
+    vstore(state, mean), vstore(second_state, square);
+    take_step(row.weights + j, mean / vtwice_sqrt_plus(square, vsplat(2 * update->epsilon)), 2 * update->rate, keep);
   }
-  vstore(weights, vfma(vsplat(-rate), step, keep * vload(weights)));
+}
+
+enum { UPDATED_VECTORS = 8 };
+
+/* The step is g sqrt(above / below). That is a chain so long that the CPU would overlap only two or three vectors, so
+ * each third of it is done for all before the next. vin_register keeps the compiler to this order. */
+INLINE void adadelta_vectors(const bool ZERO, const int COUNT, const aux_update *update, const vec *g, row_strip row,
+                             int first, float keep) {
+  const float decay = update->beta1, epsilon = update->epsilon;
+  vec step[UPDATED_VECTORS] = {0}, product[UPDATED_VECTORS];
+  UNROLL for (int v = 0, j = first; v < COUNT; v++, j += LANES) {
+    const vec square = mean_square(ZERO, vload(row.state + j), g[v], decay);
+    const vec above = vload(row.second_state + j) + epsilon, below = square + epsilon;
+    vstore(row.state + j, square);
+    if (!ZERO) step[v] = vin_register(g[v] * above), product[v] = vin_register(above * below);
+  }
+  UNROLL for (int v = 0; v < COUNT; v++)
+    if (!ZERO) step[v] = vin_register(step[v] * vreciprocal_sqrt(product[v]));
+  UNROLL for (int v = 0, j = first; v < COUNT; v++, j += LANES) {
+    vstore(row.second_state + j, mean_square(ZERO, vload(row.second_state + j), step[v], decay));
+    take_step(row.weights + j, step[v], update->rate, keep);
+  }
+}
+
+/* COUNT vectors from `first` on, at most UPDATED_VECTORS. */
+INLINE void update_vectors(const aux_optimizer kind, const bool ZERO, const int COUNT, const aux_update *update,
+                           const vec *g, row_strip row, int first, float keep) {
+  if (kind == AUX_ADADELTA) adadelta_vectors(ZERO, COUNT, update, g, row, first, keep);
+  else
+    UNROLL for (int v = 0; v < COUNT; v++) update_vector(kind, ZERO, update, g[v], row, first + v * LANES, keep);
+}
+
+/* As many runs of COUNT vectors as there are from `j` on. Returns where they end. */
+INLINE int update_runs(const aux_optimizer kind, const int COUNT, const aux_update *update, const float *gradient,
+                       row_strip row, int j, int width, float keep) {
+  for (; width - j >= COUNT * LANES; j += COUNT * LANES) {
+    vec g[UPDATED_VECTORS];
+    UNROLL for (int v = 0; v < COUNT; v++) g[v] = gradient ? vload(gradient + j + v * LANES) : vsplat(0);
+    if (gradient) update_vectors(kind, false, COUNT, update, g, row, j, keep);
+    else update_vectors(kind, true, COUNT, update, g, row, j, keep);
+  }
+  return j;
 }
 
 /* A gradient of NULL is zero. */
 INLINE void update_row_with(const aux_optimizer kind, const aux_update *shared, const float *gradient, row_strip row,
                             int width, float keep) {
   const aux_update update = *shared; /* or each store would make the compiler read the constants again */
-  for (int j = 0; j < width; j += LANES)
-    if (gradient) update_vector(kind, false, &update, vload(gradient + j), row, j, keep);
-    else update_vector(kind, true, &update, vsplat(0), row, j, keep);
+  const int done = kind == AUX_ADADELTA ? update_runs(kind, UPDATED_VECTORS, &update, gradient, row, 0, width, keep) : 0;
+  update_runs(kind, 1, &update, gradient, row, done, width, keep);
 }
 
 /* One panel of the layer that a backward pass is updating. */

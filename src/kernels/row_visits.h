@@ -65,16 +65,15 @@ INLINE row_strip strip_of_row(const aux_optimizer KIND, row_strip first, ptrdiff
   return (row_strip){weights, state, second_state};
 }
 
-/* The prefetches go among the update's arithmetic, which leaves the load ports idle. A NULL gradient is zero. */
-INLINE void update_strip(const aux_optimizer KIND, const int VECTORS, const aux_update *update, const vec *gradient,
-                         row_strip own, row_strip later) {
-  UNROLL for (int j = 0; j < VECTORS * LANES; j += LANES) {
-    if (KIND != AUX_STORE_GRADIENT && j % AUX_PAD == 0) {
-      prefetch_to_l2((uintptr_t)(later.weights + j)), prefetch_to_l2((uintptr_t)(later.state + j));
-      if (aux_state_slots(KIND) > 1) prefetch_to_l2((uintptr_t)(later.second_state + j));
-    }
-    update_vector(KIND, !gradient, update, gradient ? gradient[j / LANES] : vsplat(0), own, j, update->keep);
+/* The prefetches go with the update's arithmetic, which leaves the load ports idle. */
+INLINE void update_strip(const aux_optimizer KIND, const bool ZERO, const int VECTORS, const aux_update *update,
+                         const vec *gradient, row_strip own, row_strip later) {
+  _Static_assert((int)VISIT_VECTORS <= UPDATED_VECTORS, "a strip is updated at once");
+  if (KIND != AUX_STORE_GRADIENT) {
+    prefetch_run(later.weights, VECTORS * LANES), prefetch_run(later.state, VECTORS * LANES);
+    if (aux_state_slots(KIND) > 1) prefetch_run(later.second_state, VECTORS * LANES);
   }
+  update_vectors(KIND, ZERO, VECTORS, update, gradient, own, 0, update->keep);
 }
 
 /* A whole panel and packed deltas are REGULAR. Their strides, as constants, free registers and shorten addresses. */
@@ -101,7 +100,7 @@ INLINE void visit_strip(const bool LISTED, const aux_optimizer KIND, const int V
     else meet_rows(LISTED, VECTORS, NO_DOTS, &plan, i, NULL, gradient, NULL);
     const ptrdiff_t soon = visit + ahead < plan.count ? visit + ahead : visit; /* the rest may be another thread's */
     const ptrdiff_t later = LISTED ? plan.visits[soon] : soon;
-    update_strip(KIND, VECTORS, &update, gradient, own, strip_of_row(KIND, first, later, width));
+    update_strip(KIND, false, VECTORS, &update, gradient, own, strip_of_row(KIND, first, later, width));
     if (average) {
       prefetch_run(average + later * width, VECTORS * LANES);
       follow_weights(average + i * width, own.weights, VECTORS * LANES, update.mix);
@@ -113,7 +112,8 @@ INLINE void visit_strip(const bool LISTED, const aux_optimizer KIND, const int V
       aux_update idle = update; /* the decays stay the same, and in registers */
       idle.rate = next->rate, idle.keep = next->keep, idle.epsilon = next->epsilon;
       fetched += fetched < visit + 2 * ahead && fetched + 1 < plan.count;
-      update_strip(KIND, VECTORS, &idle, NULL, own, strip_of_row(KIND, first, plan.visits[fetched], width));
+      const row_strip coming = strip_of_row(KIND, first, plan.visits[fetched], width);
+      update_strip(KIND, true, VECTORS, &idle, (vec[VISIT_VECTORS]){0}, own, coming);
       if (average) follow_weights(average + i * width, own.weights, VECTORS * LANES, next->mix);
     }
   }
