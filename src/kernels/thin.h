@@ -16,7 +16,7 @@ typedef struct {
 /* Adding up the lanes is a long chain, so a tile has as many sums as the registers allow, up to one a lane. */
 enum { THIN_SUMS = REGISTERS / 4 < LANES ? REGISTERS / 4 : LANES };
 
-INLINE void thin_tile(const int ROWS, const int UNITS, const thin_product *p, int row, int unit) {
+INLINE void thin_tile(const int ROWS, const int UNITS, const thin_product *p, vec bias, int row, int unit) {
   vec sum[THIN_SUMS][2] = {0}, whole[THIN_SUMS];
   const float *x = aux_row(p->input, row), *w = aux_row(p->weights, unit);
   const ptrdiff_t x_stride = p->input.stride, w_stride = p->weights.stride;
@@ -31,8 +31,6 @@ INLINE void thin_tile(const int ROWS, const int UNITS, const thin_product *p, in
       }
     }
   UNROLL for (int i = 0; i < ROWS * UNITS; i++) whole[i] = sum[i][0] + sum[i][1];
-  vec bias = {0};
-  UNROLL for (int i = 0; i < LANES; i++) bias[i] = p->bias[unit + i % UNITS];
   const vec totals = vsum_some(ROWS * UNITS, whole) + bias;
   UNROLL for (int i = 0; i < ROWS * UNITS; i++)
     p->scores[(row + i / UNITS) * p->row_step + (unit + i % UNITS) * p->unit_step] = totals[i];
@@ -40,9 +38,11 @@ INLINE void thin_tile(const int ROWS, const int UNITS, const thin_product *p, in
 
 INLINE void thin_strip_forward(const int UNITS, const thin_product *p, int unit) {
   const int ROWS = THIN_SUMS / UNITS;
+  vec bias = {0};
+  UNROLL for (int i = 0; i < LANES; i++) bias[i] = p->bias[unit + i % UNITS];
   int row = 0;
-  for (; p->rows - row >= ROWS; row += ROWS) thin_tile(ROWS, UNITS, p, row, unit);
-  for (; row < p->rows; row++) thin_tile(1, UNITS, p, row, unit);
+  for (; p->rows - row >= ROWS; row += ROWS) thin_tile(ROWS, UNITS, p, bias, row, unit);
+  for (; row < p->rows; row++) thin_tile(1, UNITS, p, bias, row, unit);
 }
 
 static __attribute__((noinline)) void multiply_thin(const thin_product *p) {
