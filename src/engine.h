@@ -16,7 +16,7 @@ enum {
   AUX_PROBED_ROWS = 4,    /* of a batch, whose non-zeros choose the tile */
   AUX_ROWS_ABREAST = 4,   /* of the caller's matrix, that are read at once */
   AUX_MAX_DEPTH_BLOCKS = 64,
-  AUX_MOST_FORESEEN_STEPS = 63,
+  AUX_MOST_FORESEEN_STEPS = 31,
   AUX_BAND_ROWS = 128,
   AUX_LONGEST_BAND = 2 * AUX_BAND_ROWS, /* of dense input, in the sparse backward pass */
   AUX_SWEEP_CELLS = 1 << 19 /* units x rows that the sparse backward pass lists at once */
@@ -99,7 +99,7 @@ typedef struct {
 
 /* A run of steps whose batches are known beforehand: see foreseen.h. */
 typedef struct {
-  uint64_t *uses; /* [panel][input]: a bit for each step that reads the input, and one for the run's end; may be NULL */
+  uint32_t *uses; /* [panel][input]: a bit for each step that reads the input, and one for the run's end; may be NULL */
   const aux_update *updates;
   int steps;
 } aux_foreseen;
@@ -113,9 +113,9 @@ typedef struct {
   float *average;   /* laid out like the weights, or NULL */
   float *state;     /* panels like the weights', but each row holds its slots side by side */
   /* With neither of these, every row is updated at every step. */
-  int32_t *missed;       /* for dense input, [panel][input]: postponed steps; may be NULL */
-  aux_foreseen foreseen; /* for lists */
-  const aux_update *update; /* with `missed`, those of the earlier steps lie just before it */
+  int32_t *missed;       /* [panel][input]: postponed steps; may be NULL */
+  aux_foreseen foreseen; /* for lists only */
+  const aux_update *update; /* with either, it lies among those of the run's other steps */
   aux_batch input;
   aux_block delta;       /* d loss / d score */
   aux_block input_delta; /* arrives as the slope of the layer below and leaves as its delta; data may be NULL */

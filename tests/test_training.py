@@ -219,6 +219,22 @@ def test_postponed_updates_and_the_choice_of_threads_change_no_bit(optimizer, fo
     assert len(set(results)) == 1
 
 
+@pytest.mark.parametrize("optimizer", [SGD(weight_decay=0.1), Adam(weight_decay=0.1), Adadelta()], ids=repr)
+@pytest.mark.parametrize("full_columns", [0, 700], ids=["foreseen", "too crowded to foresee"])
+def test_idle_steps_of_sparse_rows_change_no_bit_over_many_runs(optimizer, full_columns):
+    """Each epoch is longer than a foreseen run, and ends with a short batch."""
+    random, results = np.random.default_rng(0), []
+    density = np.where(np.arange(1000) < full_columns, 1, 0.01)
+    words = sparse.csr_array(random.random((403, 1000), np.float32) * (random.random((403, 1000)) < density))
+    for max_norm, threads in [(1e9, 1), (None, 1), (None, 3), (None, None)]:
+        network = Network(1000, [Layer(140), Layer(3, "softmax")], Dropout(0.4), seed=0)
+        with runtime.override(threads=threads):
+            trainer = Trainer(network, optimizer, batch_size=4, max_norm=max_norm, average_weights=True)
+            trainer.fit(words, np.arange(403) % 3, epochs=2, schedule="cosine")
+        results.append([array.tobytes() for array in trainer.get_state().values()] + [weights_of(network).tobytes()])
+    assert all(result == results[0] for result in results)
+
+
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_the_team_may_change_size_between_epochs(form):
     """Small teams have a copy of the activations for each thread, and large ones share the first."""

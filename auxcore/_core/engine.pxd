@@ -99,7 +99,7 @@ cdef extern from "engine.h" nogil:
         float rate, keep, beta1, beta2, epsilon, mix
         bint nesterov, adds
     ctypedef struct aux_foreseen:
-        uint64_t *uses
+        uint32_t *uses
         const aux_update *updates
         int steps
     ctypedef struct aux_backward:

@@ -75,8 +75,8 @@ cdef class EpochRunner:
         self.template.draw.mean_dropout_at = model.view.n_layers - 1 if self.job.marginalize else -1
         cdef aux_update *u = &self.update
         u.kind, u.beta1, u.beta2, u.epsilon, u.nesterov, self.weight_decay = update
-        self.workspace.allocate(batch_size, <size_t>model.multiplications, u.kind, <float *>address(state),
-                                <float *>address(average))
+        self.workspace.allocate(batch_size, batch_size * X.entries_a_row, <size_t>model.multiplications, u.kind,
+                                <float *>address(state), <float *>address(average))
 
     @property
     def split(self):
@@ -144,7 +144,7 @@ cdef class EpochRunner:
         runtime.report_stall(threads, seconds, least_worked)
         rows_done = min(self.n_rows, self.stop_before * self.batch_size) - self.next_batch * self.batch_size
         self.pace.record(seconds, <double>rows_done / self.batch_size)
-        self.steps_a_second = <double>rows_done / self.batch_size / seconds
+        self.steps_a_second = (self.stop_before - self.next_batch) / seconds
         self.steps_taken += self.stop_before - self.next_batch
         self.next_batch = self.stop_before
         return 0

@@ -7,6 +7,7 @@ cdef class Matrix:
     cdef readonly object source
     cdef readonly str name
     cdef readonly Py_ssize_t n_rows, n_columns, first_row
+    cdef double entries_a_row  # on average, if it is sparse
     cdef object arrays
     cdef int view_dense(self, object X) except -1
     cdef int view_sparse(self, object X) except -1

@@ -105,6 +105,7 @@ cdef class Matrix:
         self.view.data, self.view.cells = address(self.arrays[0]), cell_type(self.arrays[0])
         self.view.indices, self.view.indptr = address(self.arrays[1]), address(self.arrays[2])
         self.view.wide_indices = X.indices.dtype.itemsize == 8
+        self.entries_a_row = X.nnz / max(1, self.n_rows)
         self.view.longest_row = max([np.diff(offsets).max(initial=1) for offsets in offset_blocks(X.indptr)])
         return 0
 

@@ -13,7 +13,7 @@ cdef class Workspace:
     cdef list held
 
     cdef void *own(self, size_t count, object dtype=*) except NULL
-    cdef int allocate(self, int batch_size, size_t weights, aux_optimizer optimizer, float *state,
+    cdef int allocate(self, int batch_size, double batch_entries, size_t weights, aux_optimizer optimizer, float *state,
                       float *average) except -1
     cdef int make_room_for(self, int threads) except -1
     cdef team_slot *fresh_team_slots(self, int threads) noexcept

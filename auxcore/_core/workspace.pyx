@@ -3,7 +3,7 @@
 import numpy as np
 
 from libc.math cimport sqrt
-from libc.stdint cimport int32_t, uint64_t
+from libc.stdint cimport int32_t, uint32_t
 from libc.string cimport memset
 
 from auxcore._core.engine cimport *
@@ -21,6 +21,11 @@ cdef size_t LONG_GAP = 1 << 16  # SHORT_GAP's counterpart, after what is read by
 cdef double MOST_RELAYED_FLOATS = 1 << 22
 
 
+cdef inline bint repays_foreseeing(const aux_layer *first, double batch_entries) noexcept:
+    """Reading each batch twice costs by the entry. The gain grows with the width of the rows that lie idle."""
+    return batch_entries <= first.inputs * min(2.0, 0.5 + <double>first.units / AUX_PANEL)
+
+
 cdef class Workspace:
     """The owner says in `job` what to train, and `allocate` and `make_room_for` fill in the rest."""
 
@@ -32,7 +37,7 @@ cdef class Workspace:
         self.held.append(array)
         return address(array)
 
-    cdef int allocate(self, int batch_size, size_t weights, aux_optimizer optimizer, float *state,
+    cdef int allocate(self, int batch_size, double batch_entries, size_t weights, aux_optimizer optimizer, float *state,
                       float *average) except -1:
         cdef Job *job = &self.job
         cdef const aux_model *model = job.model
@@ -76,8 +81,8 @@ cdef class Workspace:
         # Max-norm and stored gradients touch every weight at every step, so then no row can be left out of one.
         elif aux_streams_weights(inputs, units) and not job.max_norm and optimizer != AUX_STORE_GRADIENT:
             panel_rows = <size_t>(inputs + 1) * (units // AUX_PANEL + 1)
-            if aux_input_stays_sparse(model, &job.input, True):
-                job.foreseen.uses = <uint64_t *>self.own(panel_rows, np.uint64)
+            if aux_input_stays_sparse(model, &job.input, True) and repays_foreseeing(model.layers, batch_entries):
+                job.foreseen.uses = <uint32_t *>self.own(panel_rows, np.uint32)
             else:
                 job.stages[0].missed = <int32_t *>self.own(panel_rows, np.int32)
 

@@ -130,10 +130,10 @@ static void sweep_sparse(const aux_backward *pass, aux_span inputs, aux_span uni
 
   const bool visits_all = !pass->missed && !pass->foreseen.uses;
   for (int i = 0; i < count; i++) visits[sweep.n_visits] = i, sweep.n_visits += visits_all || entries[i];
-  if (pass->foreseen.uses) { /* the counts of entries have done their job */
-    const uint64_t *uses = uses_of(pass, units) + inputs.begin;
+  if (pass->foreseen.uses) { /* then nothing more reads the counts of entries, so their room is free */
+    const uint32_t *uses = uses_of(pass, units) + inputs.begin;
     for (int visit = 0; visit < sweep.n_visits; visit++)
-      entries[visit] = steps_to_next_use(&pass->foreseen, pass->update + 1, uses[visits[visit]]);
+      entries[visit] = idle_steps(&pass->foreseen, pass->update + 1, uses[visits[visit]]);
     sweep.idle_steps = entries;
   }
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {

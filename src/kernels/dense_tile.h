@@ -31,7 +31,7 @@ INLINE tile_corner top_of_strip(const dense_product *p, int column) {
   return (tile_corner){p->a, p->b + column, p->start + column, p->c.data + column};
 }
 
-/* Left to itself, the compiler keeps an offset for each row and runs out of registers. So pointers walk down the rows. */
+/* Left to itself, the compiler keeps an offset for each row and runs out of registers, so pointers walk down. */
 INLINE void dense_tile(const int ROWS, const int VECTORS, const dense_product *p, tile_corner *at, lookahead *shared) {
   vec sum[8][8];
   const float *b = at->b, *a[4]; /* each serves two rows */

@@ -89,7 +89,8 @@ static void read_tall_targets(const aux_loss *loss, aux_selection selection, int
   float rows[LANES * AUX_PAD];
   if (loss->labels) {
     ivec labels = {0}; /* through memory, the vector would wait for all its stores */
-    UNROLL for (int r = 0; r < LANES; r++) labels[r] = loss->labels[aux_selected(selection, row + aux_min(r, count - 1))];
+    UNROLL for (int r = 0; r < LANES; r++)
+      labels[r] = loss->labels[aux_selected(selection, row + aux_min(r, count - 1))];
     for (int k = 0; k < loss->outputs; k++) vstore(targets + k * LANES, vkeep(labels == k, vsplat(1)));
   } else if (!loss->targets.indptr && (loss->outputs == 1 || !fits_a_vector(&source))) {
     read_columns(&source, row, count, targets);
@@ -122,6 +123,7 @@ static void tall_loss(const aux_loss *loss, aux_selection selection, aux_span ro
   for (row = rows.begin; row < rows.end; row++) row_loss[row] += (double)row_weight[row] * values[row - rows.begin];
 }
 
+/* Of many outputs. Class numbers come only with softmax. */
 INLINE bool targets_are_listed(const aux_loss *loss) {
   const bool stay_sparse = loss->targets.indptr && (!loss->transform || loss->transform->keeps_zeros);
   return loss->kind == AUX_SOFTMAX_ENTROPY && (loss->labels || stay_sparse);
@@ -133,8 +135,9 @@ INLINE line_targets list_targets(const aux_loss *loss, aux_selection selection, 
   if (loss->labels) return (line_targets){&one, loss->labels + aux_selected(selection, row), 1};
   int32_t *index = (int32_t *)scratch + aux_padded(loss->outputs);
   fetch_csr_rows_after(&loss->targets, selection, row, end);
-  const int count = list_csr_row(&loss->targets, loss->transform, aux_selected(selection, row), index, scratch, &(ivec){0});
-  return (line_targets){scratch, index, count};
+  const int64_t source = aux_selected(selection, row);
+  ivec broken = {0}; /* targets are checked before training */
+  return (line_targets){scratch, index, list_csr_row(&loss->targets, loss->transform, source, index, scratch, &broken)};
 }
 
 /* Writes row_weight * d loss / d score and adds row_weight * loss to row_loss. */

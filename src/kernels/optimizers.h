@@ -34,7 +34,7 @@ INLINE void update_vector(const aux_optimizer kind, const bool ZERO, const aux_u
   } else {
     const vec mean = moved_toward(vload(state), g, 1 - beta1);
     const vec square = mean_square(ZERO, vload(second_state), g, update->beta2);
-    vstore(state, mean), vstore(second_state, square);
+    vstore(state, mean), vstore(second_state, square); /* the denominator comes doubled, so the rate is too */
     take_step(row.weights + j, mean / vtwice_sqrt_plus(square, vsplat(2 * update->epsilon)), 2 * update->rate, keep);
   }
 }
@@ -85,7 +85,8 @@ INLINE int update_runs(const aux_optimizer kind, const int COUNT, const aux_upda
 INLINE void update_row_with(const aux_optimizer kind, const aux_update *shared, const float *gradient, row_strip row,
                             int width, float keep) {
   const aux_update update = *shared; /* or each store would make the compiler read the constants again */
-  const int done = kind == AUX_ADADELTA ? update_runs(kind, UPDATED_VECTORS, &update, gradient, row, 0, width, keep) : 0;
+  int done = 0;
+  if (kind == AUX_ADADELTA) done = update_runs(kind, UPDATED_VECTORS, &update, gradient, row, 0, width, keep);
   update_runs(kind, 1, &update, gradient, row, done, width, keep);
 }
 
@@ -143,10 +144,12 @@ static void update_rows(const aux_update *update, const panel_view *shared, aux_
 }
 
 /* Steps in which a row has no gradient. */
-static void pass_by(const aux_update *step, const aux_update *end, const panel_view *shared, int input) {
+static void take_idle_steps(const aux_update *step, const aux_update *end, const panel_view *shared, int input) {
   const panel_view panel = *shared;
   for (; step < end; step++) update_row(step, &panel, input, NULL, step->keep);
 }
+
+enum { IDLE_ROWS_AHEAD = 4 };
 
 INLINE void prefetch_row(const panel_view *panel, int input) {
   prefetch_run(weight_row(panel, input), panel->width);

@@ -132,6 +132,8 @@ static workspace *prepare(const problem *p, aux_tiles tiles) {
                                     .state = NEW(float, size * aux_state_slots(p->update.kind)), .input = input, .delta = delta,
                                     .missed = !l && p->postpones ? NEW(int32_t, (m + 1) * ((n + AUX_PANEL - 1) / AUX_PANEL)) : NULL,
                                     .variance_ratio = last && p->marginalize ? p->model.variance_ratio : NULL};
+    if (w->backward[l].missed && p->foresees && !input.dense.data)
+      w->backward[l].foreseen = (aux_foreseen){(uint32_t *)w->backward[l].missed, w->updates, STEPS}, w->backward[l].missed = NULL;
     if (p->update.kind != AUX_STORE_GRADIENT && !p->max_norm) w->backward[l].average = w->average[l];
     if (last && !p->loss.has_slope) w->backward[l].delta = w->forward[l].slope = output;
     if (l) w->backward[l].input_delta = w->backward[l - 1].delta;
@@ -200,16 +202,33 @@ static void store_then_apply(const aux_backward *pass, const aux_kernels *k, int
   EACH(i, 4) k->apply_gradients(pass, half(rows, cut, i / 2), half(pass->units, cut * AUX_PANEL, i % 2), parts, 2);
 }
 
+static void read_batch(const problem *p, workspace *w, const aux_kernels *k, int step, int cut) {
+  aux_draw draw = draw_at(p, step, true, false);
+  EACH(part, 2) {
+    aux_span some = half(rows_at(p, step), cut, part);
+    expect("finite input", k->gather(&p->model, &p->input, p->selection, some, &w->forward[0].input));
+    k->corrupt_input(&p->model.input_noise, p->layers[0].inputs, &draw, some, &w->forward[0].input);
+  }
+}
+
+/* The steps are cut in different ways, so any panel may be a range's first. */
+static void foresee_run(const problem *p, workspace *w, const aux_kernels *k) {
+  aux_backward pass = w->backward[0];
+  EACH(step, STEPS) {
+    read_batch(p, w, k, step, 0);
+    pass.rows = rows_at(p, step), pass.update = &w->updates[step];
+    for (int first = 0; first < pass.units; first += AUX_PANEL)
+      EACH(part, 2) k->foresee(&pass, half(pass.inputs, AUX_PAD, part), (aux_span){first, pass.units});
+  }
+  EACH(part, 4) k->go_to_first_uses(&pass, half(pass.inputs, AUX_PAD, part / 2), half(pass.units, AUX_PANEL, part % 2));
+}
+
 /* Returns the loss. The last step is not cut into ranges. */
 static double train_step(const problem *p, workspace *w, const aux_kernels *k, int step) {
   int n = p->model.n_layers, rows = rows_at(p, step), cut = step + 1 < STEPS, hidden = p->layers[n - 1].inputs;
   aux_draw draw = draw_at(p, step, true, false);
   double *row_loss = NEW(double, rows), *variance_loss = NEW(double, aux_padded(hidden)), loss = 0;
-  EACH(part, 2) {
-    aux_span some = half(rows, cut, part);
-    expect("finite input", k->gather(&p->model, &p->input, p->selection, some, &w->forward[0].input));
-    k->corrupt_input(&p->model.input_noise, p->layers[0].inputs, &draw, some, &w->forward[0].input);
-  }
+  read_batch(p, w, k, step, cut);
   EACH(l, n) w->backward[l].rows = rows, w->backward[l].update = &w->updates[step], w->backward[l].variance_loss = variance_loss;
   catch_up(w, k, step, false);
   EACH(part, 2) {
@@ -241,6 +260,7 @@ static double train_step(const problem *p, workspace *w, const aux_kernels *k, i
 static void check_training(const problem *p, const answers *a, const aux_kernels *kernels, aux_tiles tiles) {
   workspace *w = prepare(p, tiles);
   double losses[STEPS];
+  if (w->backward[0].foreseen.uses) foresee_run(p, w, kernels);
   EACH(step, STEPS) losses[step] = train_step(p, w, kernels, step);
   catch_up(w, kernels, STEPS, true);
   expect_close("loss", losses, a->losses, STEPS, TOLERANCE);

@@ -15,7 +15,7 @@ typedef struct {
   float *row_weight;
   aux_draw draw;
   aux_update update;
-  bool marginalize, postpones, stores_first, infers_slopes, in_groups;
+  bool marginalize, postpones, foresees, stores_first, infers_slopes, in_groups;
   float max_norm;
 } problem;
 
@@ -191,6 +191,7 @@ static problem *random_problem(int seed) {
   p->update = (aux_update){.kind = (aux_optimizer)((seed / 6 + seed % 6 + 1) % 4), .rate = 0.01f, .keep = below(2) ? 1 : 0.99f,
                            .beta1 = 0.9f, .beta2 = 0.99f, .epsilon = 0.01f, .mix = 0.5f, .nesterov = below(2)};
   p->postpones = p->update.kind != AUX_STORE_GRADIENT && (seed == 2 || below(2)), p->infers_slopes = below(4);
+  p->foresees = seed % 3 != 2;
   p->stores_first = p->update.kind != AUX_STORE_GRADIENT && !p->postpones && below(2);
   p->max_norm = p->postpones ? 0 : 0.6f * (float)below(2);
   p->in_groups = seed == 1 || below(2);
