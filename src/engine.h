@@ -282,9 +282,13 @@ static inline size_t aux_backward_scratch(int rows) {
          AUX_LONGEST_BAND * AUX_PAD + (size_t)aux_min(rows, AUX_LONGEST_BAND) * AUX_PANEL;
 }
 
-/* Whether CSR rows can reach the first layer as lists: the transform and the noise must leave zeros alone. */
+static inline bool aux_reads_as_lists(const aux_matrix *matrix, const aux_transform *transform) {
+  return matrix->indptr && (!transform || transform->keeps_zeros);
+}
+
+/* Whether CSR rows can reach the first layer as lists: the noise too must leave zeros alone. */
 static inline bool aux_input_stays_sparse(const aux_model *model, const aux_matrix *input, bool random) {
-  bool sparse = input->indptr && (!model->transform || model->transform->keeps_zeros);
+  bool sparse = aux_reads_as_lists(input, model->transform);
   for (int i = 0; i < model->input_noise.count; i++) {
     aux_noise_kind kind = model->input_noise.noises[i].kind;
     sparse &= kind == AUX_DROPOUT || (kind != AUX_KICK && !random);

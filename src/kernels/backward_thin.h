@@ -34,7 +34,7 @@ INLINE void thin_backward_tile(const int OUTPUTS, const int VECTORS, const bool 
       UNROLL for (int k = 1; k < OUTPUTS; k++) back = vfma(delta[k], w[k][v], back);
       UNROLL for (int k = 0; k < OUTPUTS; k++) gradient[k][v] = vfma(delta[k], x, gradient[k][v]);
       if (MARGINAL) activity[v] = vfma(x * row_weight, x, activity[v]), back = vfma(x * row_weight, pull[v], back);
-      if (ALONE) vstore(input + v * LANES, vkeep((ivec)x > 0, back));
+      if (ALONE) vstore(input + v * LANES, vkeep((ivec)x > 0, back)); /* as integers, on any port */
       else if (!last) vstore(passed + v * LANES, back);
       else if (pass.input_delta.data) store_delta(aux_row(pass.input_delta, row) + unit, back, x, pass.relu_gain, unit);
     }

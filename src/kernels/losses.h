@@ -25,14 +25,14 @@ INLINE vec cellwise_loss(const bool TALL, const aux_loss_kind KIND, const aux_lo
                          const float *targets, vec weight, float *delta) {
   const aux_loss loss = *shared;
   vec sum = {0};
-  for (int at = 0; at < line_length(TALL, loss.outputs); at += LANES) {
+  EACH_VECTOR(TALL, loss.outputs, {
     vec target = vload(targets + at), gradient;
     vec parameter = TALL ? vsplat(loss.parameter[at / LANES]) : vload(loss.parameter + at);
-    ivec present = (target == target) & line_mask(TALL, at, loss.outputs);
-    sum += vkeep(present, cell_loss(KIND, loss.smoothing, parameter, vload(scores + at), target, &gradient));
+    ivec known = (target == target) & present;
+    sum += vkeep(known, cell_loss(KIND, loss.smoothing, parameter, vload(scores + at), target, &gradient));
     if (loss.has_slope) gradient *= vload(delta + at);
-    vstore(delta + at, vkeep(present, gradient * weight));
-  }
+    vstore(delta + at, vkeep(known, gradient * weight));
+  });
   return line_sum(TALL, sum);
 }
 
@@ -42,7 +42,7 @@ typedef struct { const float *value; const int32_t *index; int count; } line_tar
 /* The targets need not sum to 1: word counts weigh a document by its length. */
 INLINE vec softmax_loss(const bool TALL, const bool LISTED, const aux_loss *loss, const float *scores,
                         line_targets targets, vec weight, float *delta, const float *next_scores) {
-  int outputs = loss->outputs, length = line_length(TALL, outputs);
+  const int outputs = loss->outputs;
   const float sharpness = 1 - loss->smoothing, share = loss->smoothing / (float)outputs;
   vec largest = line_max(TALL, scores, outputs), mass = {0}, on_targets = {0}, on_all = {0}, sum = {0};
   if (LISTED) {
@@ -51,20 +51,19 @@ INLINE vec softmax_loss(const bool TALL, const bool LISTED, const aux_loss *loss
       total += targets.value[e], product += targets.value[e] * (scores[targets.index[e]] - largest[0]);
     mass[0] = (float)total, on_targets[0] = (float)product;
   }
-  for (int at = 0; at < length; at += LANES) {
+  EACH_VECTOR(TALL, outputs, {
     if (!TALL) prefetch_to_l2((uintptr_t)(next_scores + at));
-    ivec present = line_mask(TALL, at, outputs);
     vec shifted = vkeep(present, vload(scores + at) - largest), power = vkeep(present, vexp(shifted));
     if (!LISTED) mass += vload(targets.value + at), on_targets = vfma(vload(targets.value + at), shifted, on_targets);
     sum += power, on_all += shifted;
     vstore(delta + at, power);
-  }
+  });
   mass = line_sum(TALL, mass), sum = line_sum(TALL, sum);
   vec scale = weight * mass / sum, spread = weight * mass * share, pull = weight * sharpness;
-  for (int at = 0; at < length; at += LANES) {
+  EACH_VECTOR(TALL, outputs, {
     vec wanted = LISTED ? spread : vfma(pull, vload(targets.value + at), spread);
-    vstore(delta + at, vkeep(line_mask(TALL, at, outputs), vfma(scale, vload(delta + at), -wanted)));
-  }
+    vstore(delta + at, vkeep(present, vfma(scale, vload(delta + at), -wanted)));
+  });
   for (int e = 0; LISTED && e < targets.count; e++) delta[targets.index[e]] -= pull[0] * targets.value[e];
   return mass * vlog(sum) - line_sum(TALL, sharpness * on_targets + share * mass * on_all);
 }
@@ -125,8 +124,7 @@ static void tall_loss(const aux_loss *loss, aux_selection selection, aux_span ro
 
 /* Of many outputs. Class numbers come only with softmax. */
 INLINE bool targets_are_listed(const aux_loss *loss) {
-  const bool stay_sparse = loss->targets.indptr && (!loss->transform || loss->transform->keeps_zeros);
-  return loss->kind == AUX_SOFTMAX_ENTROPY && (loss->labels || stay_sparse);
+  return loss->kind == AUX_SOFTMAX_ENTROPY && (loss->labels || aux_reads_as_lists(&loss->targets, loss->transform));
 }
 
 /* The rows up to `end` are to be read. */
@@ -149,26 +147,21 @@ static void loss_rows(const aux_loss *loss, aux_selection selection, aux_span ro
                 delta, row_loss);
     return;
   }
-  if (targets_are_listed(loss)) {
-    for (int row = rows.begin; row < rows.end; row++) {
-      const vec value = softmax_loss(false, true, loss, aux_row(scores, row),
-                                     list_targets(loss, selection, row, rows.end, scratch), vsplat(row_weight[row]),
-                                     aux_row(delta, row), aux_row(scores, aux_min(row + 1, rows.end - 1)));
-      row_loss[row] += (double)row_weight[row] * value[0];
-    }
-    return;
-  }
   const aux_block targets = {scratch, aux_padded(loss->outputs)};
   const row_source source = source_of_targets(loss, selection, rows.end);
-  const int step = aux_has_runs(&loss->targets) ? AUX_ROWS_ABREAST : 1;
+  const bool listed = targets_are_listed(loss);
+  const int step = !listed && aux_has_runs(&loss->targets) ? AUX_ROWS_ABREAST : 1;
   if (step > 1) start_fetching(&source, rows.begin);
   for (int first = rows.begin; first < rows.end; first += step) {
     const aux_span some = {first, aux_min(first + step, rows.end)};
-    read_rows(&source, some, targets);
+    if (!listed) read_rows(&source, some, targets);
     for (int row = some.begin; row < some.end; row++) {
-      const vec value = line_loss(false, loss, aux_row(scores, row), aux_row(targets, row - first),
-                                  vsplat(row_weight[row]), aux_row(delta, row),
-                                  aux_row(scores, aux_min(row + 1, rows.end - 1)));
+      const float *own = aux_row(scores, row), *next = aux_row(scores, aux_min(row + 1, rows.end - 1));
+      const vec weight = vsplat(row_weight[row]);
+      float *const to = aux_row(delta, row);
+      const vec value = listed ? softmax_loss(false, true, loss, own,
+                                              list_targets(loss, selection, row, rows.end, scratch), weight, to, next)
+                               : line_loss(false, loss, own, aux_row(targets, row - first), weight, to, next);
       row_loss[row] += (double)row_weight[row] * value[0];
     }
   }

@@ -2,11 +2,17 @@
  * gives each of LANES rows a lane and each output a vector, so that no sum has to cross lanes. */
 enum { TALL_LINE = AUX_PAD * LANES };
 
-INLINE int line_length(const bool TALL, int outputs) { return TALL ? outputs * LANES : outputs; }
-/* The comparison lets the compiler split a loop, so that whole vectors need no mask. */
-INLINE ivec line_mask(const bool TALL, int at, int outputs) {
-  return TALL || at <= outputs - LANES ? ~(ivec){0} : vlanes() < outputs - at;
-}
+/* Runs statements for the vector at each `at` in a line, with its lanes in `present`. Whole vectors lose that mask. */
+#define EACH_VECTOR(TALL, outputs, ...)                                                                  \
+  do {                                                                                                   \
+    const ptrdiff_t whole = TALL ? (outputs) * LANES : (outputs) & -LANES;                               \
+    ivec present = ~(ivec){0};                                                                           \
+    ptrdiff_t at = 0;                                                                                    \
+    for (; at < whole; at += LANES) __VA_ARGS__                                                          \
+    present &= vlanes() < (outputs) % LANES;                                                             \
+    if (!TALL && at < (outputs)) __VA_ARGS__                                                             \
+  } while (0)
+
 INLINE vec line_sum(const bool TALL, vec x) { return TALL ? x : vsplat(vsum(x)); }
 
 INLINE void load_tall_line(aux_block from, int row, int rows, int outputs, float *line) {
@@ -19,19 +25,18 @@ INLINE void store_tall_line(const float *line, int outputs, aux_block to, int ro
 
 INLINE vec line_max(const bool TALL, const float *line, int outputs) {
   vec top = vsplat(-INFINITY);
-  for (int at = 0; at < line_length(TALL, outputs); at += LANES)
-    top = vmax(top, vselect(line_mask(TALL, at, outputs), vload(line + at), vsplat(-INFINITY)));
+  EACH_VECTOR(TALL, outputs, { top = vmax(top, vselect(present, vload(line + at), vsplat(-INFINITY))); });
   return TALL ? top : vsplat(vlargest(top));
 }
 
 INLINE void softmax_line(const bool TALL, float *line, int outputs) {
   vec largest = line_max(TALL, line, outputs), sum = {0};
-  for (int at = 0; at < line_length(TALL, outputs); at += LANES) {
-    vstore(line + at, vkeep(line_mask(TALL, at, outputs), vexp(vload(line + at) - largest)));
+  EACH_VECTOR(TALL, outputs, {
+    vstore(line + at, vkeep(present, vexp(vload(line + at) - largest)));
     sum += vload(line + at);
-  }
+  });
   sum = line_sum(TALL, sum);
-  for (int at = 0; at < line_length(TALL, outputs); at += LANES) vstore(line + at, vload(line + at) / sum);
+  EACH_VECTOR(TALL, outputs, { vstore(line + at, vload(line + at) / sum); });
 }
 
 static void softmax(aux_block block, int rows, int outputs) {
