@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from auxcore._class_numbers import ClassNumbers
 from auxcore._rows import RowNumbers, Rows, row_blocks, spans
 
 
 class ClassWeights:
     """Each row's class's weight, times any weight of its own. Indexing gives what it would on an array of them."""
 
-    def __init__(self, of_class: NDArray[np.float64], classes: NDArray[np.int32], own: NDArray[Any] | None) -> None:
+    def __init__(self, of_class: NDArray[np.float64], classes: ClassNumbers, own: NDArray[Any] | None) -> None:
         self._of_class, self._classes, self._own = of_class, classes, own
         self.shape = classes.shape
 

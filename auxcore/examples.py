@@ -8,17 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from auxcore._core.matrix import Matrix, Transform, as_floats, as_rows
+from auxcore._class_numbers import ClassNumbers, checked_class_numbers
+from auxcore._core.matrix import Matrix, Transform, as_rows
 from auxcore._core.model import Model
 from auxcore._core.targets import Targets
-from auxcore._rows import RowNumbers, Rows, RowsExcept, all_rows, row_blocks, spans
+from auxcore._rows import RowNumbers, Rows, RowsExcept, all_rows, row_blocks
 from auxcore._weights import ClassWeights, RowWeights, checked_weights, write_normalised
 from auxcore.columns import ColumnTransform
 from auxcore.losses import LOSSES, Loss
 
 
 class Examples:
-    """Inputs, targets and weights. Floating-point arrays, int32 class numbers and canonical CSR are not copied.
+    """Inputs, targets and weights. Floating-point arrays, integer class numbers and canonical CSR are not copied.
 
     Parameters
     ----------
@@ -90,9 +91,9 @@ class Examples:
             raise ValueError(f"The {loss.name} loss has {np.size(loss.parameter)} parameters for {outputs} outputs.")
         flat = isinstance(self.y, np.ndarray) and self.y.ndim == 1
         transform = None if self.target_transform is None else Transform(self.target_transform)
-        values: Matrix | NDArray[np.int32]
+        values: Matrix | ClassNumbers
         if isinstance(self.y, np.ndarray) and flat and softmax:
-            values = _class_numbers(self.y, outputs)
+            values = checked_class_numbers(self.y, outputs)
             self._check_row_count(len(values))
         else:
             values = self.y if isinstance(self.y, Matrix) else Matrix(self.y[:, None] if flat else self.y, "y")
@@ -119,20 +120,6 @@ def as_examples(X: Any, y: Any, sample_weight: ArrayLike | None) -> Examples:
     if y is not None or sample_weight is not None:
         raise ValueError("Examples hold their own y and sample_weight; pass neither beside them.")
     return X
-
-
-def _class_numbers(y: NDArray[Any], classes: int) -> NDArray[np.int32]:
-    is_whole = y.dtype.kind in "iu" and not np.ma.isMaskedArray(y)
-    for span in spans(len(y)):
-        block = y[span] if is_whole else as_floats(y[span], "y")
-        valid = (block >= 0) & (block < classes) & (is_whole or block == np.floor(block))
-        if not valid.all():
-            at = int(np.argmin(valid))
-            raise ValueError(
-                f"y must hold class numbers from 0 to {classes - 1}, but row {span.start + at} has {block[at]:g}."
-            )
-    y = as_floats(y, "y") if y.dtype.kind == "O" else np.asarray(y)
-    return np.require(y, np.int32, ["C", "A"])
 
 
 class CheckedExamples(NamedTuple):

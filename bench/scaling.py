@@ -107,8 +107,8 @@ def report_memory() -> None:
     defaults = {"random_state": 0, "max_iter": 2}
     plain = SMALL | PLAIN | defaults
     cases = {
-        "classifier, plain, int32 class numbers": (AuxMLPClassifier(**plain), lambda y: (y > 0).astype(np.int32)),
-        "classifier, plain, other labels": (AuxMLPClassifier(**plain), lambda y: y > 0),
+        "classifier, plain, class numbers": (AuxMLPClassifier(**plain), lambda y: (y > 0).astype(np.int64)),
+        "classifier, plain, text labels": (AuxMLPClassifier(**plain), lambda y: np.where(y > 0, "yes", "no")),
         "classifier, defaults": (AuxMLPClassifier(**defaults), lambda y: y > 0),
         "regressor, plain": (AuxMLPRegressor(**plain), lambda y: y),
         "regressor, defaults": (AuxMLPRegressor(**defaults), lambda y: y),

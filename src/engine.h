@@ -135,7 +135,8 @@ typedef struct {
   bool has_slope; /* the scores are activated, and `delta` arrives as their slope */
   float smoothing;
   const float *parameter; /* per output: Huber's delta or the quantile */
-  const int32_t *labels;  /* class numbers, or NULL to read `targets`, where NaN cells are left out */
+  const void *labels;     /* class numbers, or NULL to read `targets`, where NaN cells are left out */
+  int label_bytes;        /* 1, 2, 4 or 8 */
   aux_matrix targets;
   const aux_transform *transform;
 } aux_loss;

@@ -69,13 +69,13 @@ def small_blocks(monkeypatch):
 
 
 FITS = {
-    "class numbers": (4, lambda X: (AuxMLPClassifier(**PLAIN).fit, X, (X[:, 0] > 0).astype(np.int32))),
-    "integers": (8, lambda X: (AuxMLPClassifier(**PLAIN).fit, (9 * X).astype(np.int16), X[:, 0] > 0)),
-    "text labels": (8, lambda X: (AuxMLPClassifier(**PLAIN).fit, X, text(X))),
-    "float32 frame": (8, lambda X: (AuxMLPClassifier(**PLAIN).fit, pd.DataFrame(X), X[:, 0] > 0)),
-    "sparse": (8, lambda X: (AuxMLPClassifier(**PLAIN).fit, words(X), X[:, 0] > 0)),
-    "split": (9, lambda X: (AuxMLPClassifier(**TUNED).fit, X, X[:, 0] > 0)),
-    "weights": (13, lambda X: (AuxMLPClassifier(**TUNED, class_weight="balanced").fit, X, X[:, 0] > 0, X[:, 1] ** 2)),
+    "class numbers": (4, lambda X: (AuxMLPClassifier(**PLAIN).fit, X, (X[:, 0] > 0).astype(np.int64))),
+    "integers": (4, lambda X: (AuxMLPClassifier(**PLAIN).fit, (9 * X).astype(np.int16), X[:, 0] > 0)),
+    "text labels": (5, lambda X: (AuxMLPClassifier(**PLAIN).fit, X, text(X))),
+    "float32 frame": (4, lambda X: (AuxMLPClassifier(**PLAIN).fit, pd.DataFrame(X), X[:, 0] > 0)),
+    "sparse": (4, lambda X: (AuxMLPClassifier(**PLAIN).fit, words(X), X[:, 0] > 0)),
+    "split": (5, lambda X: (AuxMLPClassifier(**TUNED).fit, X, X[:, 0] > 0)),
+    "weights": (9, lambda X: (AuxMLPClassifier(**TUNED, class_weight="balanced").fit, X, X[:, 0] > 0, X[:, 1] ** 2)),
     "scaled targets": (5, lambda X: (AuxMLPRegressor(**TUNED).fit, X, 3 * X)),
     "sparse targets": (5, lambda X: (AuxMLPRegressor(**TUNED).fit, X, words(X))),
     "robust targets": (5, lambda X: (AuxMLPRegressor(**TUNED, loss="huber").fit, X, X[:, 0].astype(float))),

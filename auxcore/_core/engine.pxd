@@ -127,7 +127,8 @@ cdef extern from "engine.h" nogil:
         bint has_slope
         float smoothing
         const float *parameter
-        const int32_t *labels
+        const void *labels
+        int label_bytes
         aux_matrix targets
         const aux_transform *transform
     ctypedef struct aux_kernels:

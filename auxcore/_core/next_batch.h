@@ -25,7 +25,7 @@ static inline short_rows rows_if_short(const aux_matrix *matrix, int columns) {
 }
 
 static inline batch_fetcher fetcher_of(const aux_matrix *input, int64_t rows, int columns, const aux_loss *loss) {
-  const short_rows labels = {(const char *)loss->labels, sizeof *loss->labels, sizeof *loss->labels};
+  const short_rows labels = {loss->labels, loss->label_bytes, loss->label_bytes};
   batch_fetcher self = {.input = rows_if_short(input, columns),
                         .targets = loss->labels ? labels : rows_if_short(&loss->targets, loss->outputs)};
   const int64_t bytes = self.input.bytes + self.targets.bytes;

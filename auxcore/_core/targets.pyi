@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -7,7 +9,7 @@ class Targets:
     n_rows: int
     def __init__(
         self,
-        values: Matrix | NDArray[np.int32],
+        values: Matrix | NDArray[np.integer[Any]],
         transform: Transform | None,
         outputs: int,
         kind: int,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from auxcore._core cimport runtime
@@ -10,7 +10,7 @@ from auxcore._core.matrix cimport Matrix, address, aligned_zeros
 
 
 cdef class Targets:
-    """`values` is a Matrix, or contiguous int32 class numbers."""
+    """`values` is a Matrix, or class numbers in a contiguous array of integers."""
 
     def __init__(self, values, Transform transform, int outputs, aux_loss_kind kind, parameter, float smoothing):
         parameters = aligned_zeros(aux_padded(outputs))
@@ -22,7 +22,7 @@ cdef class Targets:
         if isinstance(values, Matrix):
             self.view.targets, self.n_rows = (<Matrix>values).view, values.n_rows
         else:
-            self.view.labels, self.n_rows = <int32_t *>address(values), len(values)
+            self.view.labels, self.view.label_bytes, self.n_rows = address(values), values.itemsize, len(values)
 
     def row_losses(self, const float[:, ::1] scores, const int64_t[::1] rows):
         """The loss of each of `rows`, given the scores that the loss takes."""

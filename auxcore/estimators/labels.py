@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from auxcore._checks import number
+from auxcore._class_numbers import ClassNumbers, as_class_numbers, class_type
 from auxcore._rows import spans
 from auxcore._weights import weights_of
 from auxcore.tables.cells import to_label
@@ -19,7 +20,7 @@ from auxcore.tables.cells import to_label
 _MISSING = "y contains NaN or another missing label. Leave out the rows whose target is missing."
 
 
-def distinct(y: Any) -> tuple[NDArray[Any], NDArray[np.int32]]:
+def distinct(y: Any) -> tuple[NDArray[Any], ClassNumbers]:
     """The sorted labels of an array or a pandas Series, and each row's place among them, which may be y itself."""
     cells = y.array if hasattr(y, "iloc") else y
 
@@ -33,9 +34,10 @@ def distinct(y: Any) -> tuple[NDArray[Any], NDArray[np.int32]]:
         for _, block in blocks():
             found.update(block.tolist())
         if all(isinstance(label, str) for label in found):  # Hashing is many times quicker than sorting objects.
-            numbers, places = {label: place for place, label in enumerate(sorted(found))}, np.empty(len(y), np.int32)
+            numbers = {label: place for place, label in enumerate(sorted(found))}
+            places = np.empty(len(y), class_type(len(found)))
             for span, block in blocks():
-                places[span] = np.fromiter(map(numbers.__getitem__, block.tolist()), np.int32, len(block))
+                places[span] = np.fromiter(map(numbers.__getitem__, block.tolist()), places.dtype, len(block))
             return np.array(list(numbers), object), places
         if any(to_label(label) is None for label in found if not isinstance(label, str)):
             raise ValueError(_MISSING)
@@ -44,12 +46,14 @@ def distinct(y: Any) -> tuple[NDArray[Any], NDArray[np.int32]]:
             raise ValueError(f"Unknown label type: y must hold only text or only numbers, but it has {types}.")
 
     def typed(block: NDArray[Any]) -> NDArray[Any]:
+        if block.dtype == bool:  # Sorting would tell apart the bytes that all mean True.
+            return np.asarray(block.view(np.uint8) != 0)
         return np.array(block.tolist()) if is_objects else block
 
     labels = reduce(np.union1d, (_checked(np.unique(typed(block))) for _, block in blocks()))
-    if y.dtype == np.int32 and np.array_equal(labels, np.arange(len(labels))):
-        return labels, np.asarray(y)
-    places = np.empty(len(y), np.int32)
+    if y.dtype.kind in "biu" and np.array_equal(labels, np.arange(len(labels))):
+        return labels, as_class_numbers(np.asarray(y), len(labels))
+    places = np.empty(len(y), class_type(len(labels)))
     for span, block in blocks():
         places[span] = np.searchsorted(labels, typed(block))
     return labels, places
@@ -66,12 +70,12 @@ def _checked(labels: NDArray[Any]) -> NDArray[Any]:
     return labels
 
 
-def class_numbers(labels: NDArray[Any], classes: NDArray[Any], advice: str) -> NDArray[np.int32]:
+def class_numbers(labels: NDArray[Any], classes: NDArray[Any], advice: str) -> ClassNumbers:
     """Each label's place among the classes."""
     places = {label: place for place, label in enumerate(classes.tolist())}
     if unknown := [label for label in labels.tolist() if label not in places]:
         raise ValueError(f"y has labels that are not among the model's classes: {unknown[:5]}. {advice}")
-    return np.array([places[label] for label in labels.tolist()], np.int32)
+    return np.array([places[label] for label in labels.tolist()], class_type(len(classes)))
 
 
 def indicators(y: Any) -> Any:
@@ -87,7 +91,7 @@ def indicators(y: Any) -> Any:
     return y if y.dtype == np.float64 else y.astype(np.float32, copy=False)
 
 
-def class_weights(class_weight: Any, classes: NDArray[Any], y: NDArray[np.int32], weight: Any) -> NDArray[np.float64]:
+def class_weights(class_weight: Any, classes: NDArray[Any], y: ClassNumbers, weight: Any) -> NDArray[np.float64]:
     """A weight for each class. "balanced" gives every class present the same total, counting the rows' own weights."""
     if isinstance(class_weight, str) and class_weight == "balanced":
         totals = np.zeros(len(classes))

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from auxcore._checks import number
+from auxcore._class_numbers import ClassNumbers
 from auxcore._rows import RowNumbers, Rows, all_rows, row_blocks, rows_where, shuffled_places, spans
 from auxcore._weights import RowWeights
 
-Strata = NDArray[np.int32] | None
+Strata = ClassNumbers | None
 
 
 def weighted_rows(n_rows: int, weight: RowWeights | None) -> Rows:

@@ -82,6 +82,15 @@ INLINE row_source source_of_targets(const aux_loss *loss, aux_selection selectio
   return (row_source){&loss->targets, loss->transform, selection, loss->outputs, loss->outputs, end};
 }
 
+INLINE int32_t label_of(const aux_loss *loss, int64_t row) {
+  switch (loss->label_bytes) {
+  case 1: return ((const uint8_t *)loss->labels)[row];
+  case 2: return ((const uint16_t *)loss->labels)[row];
+  case 4: return ((const int32_t *)loss->labels)[row];
+  default: return (int32_t)((const int64_t *)loss->labels)[row];
+  }
+}
+
 /* The targets of up to LANES rows as a tall line. */
 static void read_tall_targets(const aux_loss *loss, aux_selection selection, int row, int count, float *targets) {
   const row_source source = source_of_targets(loss, selection, row + count);
@@ -89,7 +98,7 @@ static void read_tall_targets(const aux_loss *loss, aux_selection selection, int
   if (loss->labels) {
     ivec labels = {0}; /* through memory, the vector would wait for all its stores */
     UNROLL for (int r = 0; r < LANES; r++)
-      labels[r] = loss->labels[aux_selected(selection, row + aux_min(r, count - 1))];
+      labels[r] = label_of(loss, aux_selected(selection, row + aux_min(r, count - 1)));
     for (int k = 0; k < loss->outputs; k++) vstore(targets + k * LANES, vkeep(labels == k, vsplat(1)));
   } else if (!loss->targets.indptr && (loss->outputs == 1 || !fits_a_vector(&source))) {
     read_columns(&source, row, count, targets);
@@ -130,10 +139,13 @@ INLINE bool targets_are_listed(const aux_loss *loss) {
 /* The rows up to `end` are to be read. */
 INLINE line_targets list_targets(const aux_loss *loss, aux_selection selection, int row, int end, float *scratch) {
   static const float one = 1;
-  if (loss->labels) return (line_targets){&one, loss->labels + aux_selected(selection, row), 1};
   int32_t *index = (int32_t *)scratch + aux_padded(loss->outputs);
-  fetch_csr_rows_after(&loss->targets, selection, row, end);
   const int64_t source = aux_selected(selection, row);
+  if (loss->labels) {
+    *index = label_of(loss, source);
+    return (line_targets){&one, index, 1};
+  }
+  fetch_csr_rows_after(&loss->targets, selection, row, end);
   ivec broken = {0}; /* targets are checked before training */
   return (line_targets){scratch, index, list_csr_row(&loss->targets, loss->transform, source, index, scratch, &broken)};
 }

@@ -138,7 +138,7 @@ static void add_targets(problem *p, int rows) {
   if (softmax && below(2)) {
     int32_t *labels = NEW(int32_t, rows);
     EACH(row, rows) labels[row] = below(outputs), p->targets[row * outputs + labels[row]] = 1;
-    p->loss.labels = labels;
+    p->loss.labels = labels, p->loss.label_bytes = sizeof *labels;
     return;
   }
   EACH(i, rows * outputs)
