@@ -14,14 +14,12 @@ INLINE float noise_level(noise_site site) {
 INLINE bool rows_pair_up(noise_site site) { return site.noise->kind == AUX_DROPOUT && !site.draw->sampling; }
 
 /* Returns whether the first of the rows is the second of a pair. */
-INLINE bool draw_for_rows(noise_site site, int row, int count, ivec unit, uvec words[][4]) {
-  const uint32_t first = site.draw->first_row + (uint32_t)row;
-  if (!rows_pair_up(site)) {
-    draw_words(site.draw, site.position, site.place, site.draw->first_row, row, count, unit, words);
-    return false;
-  }
-  draw_words(site.draw, site.position, site.place, first / 2, 0, ((int)(first % 2) + count + 1) / 2, unit, words);
-  return first % 2;
+INLINE bool draw_for_rows(noise_site site, counter_run run, uvec words[][4]) {
+  const uint32_t first = site.draw->first_row + (uint32_t)run.row;
+  const bool pairs = rows_pair_up(site), odd = pairs && first % 2;
+  if (pairs) run.row = 0, run.count = run.listed ? run.count : (odd + run.count + 1) / 2;
+  draw_words(site.draw, site.position, site.place, pairs ? first / 2 : site.draw->first_row, &run, words);
+  return odd;
 }
 
 INLINE void drop_vector(float *at, uvec bits, ivec threshold, vec gain) {
@@ -65,7 +63,8 @@ static void sample_noise(noise_site site, aux_block values, aux_block slope, aux
       for (int first = group; first < aux_min(group + RANDOM_WORD_STEP, units.end); first += LANES) {
         const int count = aux_min(DRAWN_ROWS, rows.end - row);
         const int used = aux_min(4, (units.end - first + RANDOM_WORD_STEP - 1) / RANDOM_WORD_STEP);
-        const bool odd = draw_for_rows(site, row, count, first + vlanes(), words);
+        const ivec drawn = first + vlanes();
+        const bool odd = draw_for_rows(site, (counter_run){row, count, &drawn, false}, words);
         if (site.noise->kind == AUX_GAUSSIAN) make_gaussian(words, count, used);
         for (int w = 0; w < used; w++)
           apply_words(site, w, words, odd, count, aux_rows_from(values, row), aux_rows_from(slope, row),
@@ -90,26 +89,35 @@ static void apply_noise(noise_site site, aux_block values, aux_block slope, aux_
   }
 }
 
-/* Dropout on one list of non-zeros, with the mask that the dense row would get. Dropped entries leave the list. */
-static void drop_listed(noise_site site, const aux_lists *lists, int row) {
-  const aux_noise *noise = site.noise;
-  int begin = lists->begin[row], end = lists->end[row], kept = begin;
-  if (!site.draw->random) {
-    for (int e = begin; noise->mean_gain && e < end; e++) lists->value[e] *= noise->mean_gain[lists->index[e]];
-    return;
+/* With the mask that the dense row would get. In one loop, the chains would be too long for the CPU to overlap. */
+static void remove_dropped(noise_site site, aux_lists lists, int row) {
+  int kept = lists.begin[row];
+  for (int first = kept, end = lists.end[row]; first < end; first += DRAWN_ROWS * LANES) {
+    const int count = aux_min(DRAWN_ROWS, (end - first + LANES - 1) / LANES);
+    ivec units[DRAWN_ROWS], thresholds[DRAWN_ROWS];
+    uvec words[DRAWN_ROWS][4];
+    for (int v = 0, e = first; v < count; v++, e += LANES) units[v] = vload_int(lists.index + e) & (vlanes() < end - e);
+    const bool odd = draw_for_rows(site, (counter_run){row, count, units, true}, words);
+    for (int v = 0; v < count; v++) {
+      vec rate = {0};
+      UNROLL for (int i = 0; i < LANES; i++) rate[i] = site.noise->rate[units[v][i]];
+      thresholds[v] = threshold_of(rate);
+    }
+    for (int v = 0, e = first; v < count; v++, e += LANES) {
+      uvec bits = {0};
+      UNROLL for (int w = 0; w < 4; w++) bits |= words[v][w] & (uvec)((units[v] >> 4 & 3) == w);
+      const ivec stays = (vlanes() < end - e) & ~bernoulli(word_for_row(bits, odd), thresholds[v]);
+      kept += vcompress(vkeep(stays, vload(lists.value + e)), units[v], lists.value + kept, lists.index + kept);
+    }
   }
-  for (int e = begin; e < end; e += LANES) {
-    ivec present = vlanes() < end - e, unit = vload_int(lists->index + e) & present;
-    uvec words[CHAINED_ROWS][4], bits = {0};
-    vec rate = {0}, gain = {0};
-    const bool odd = draw_for_rows(site, row, 1, unit, words);
-    UNROLL for (int w = 0; w < 4; w++) bits |= words[0][w] & (uvec)((unit >> 4 & 3) == w);
-    UNROLL for (int i = 0; i < LANES; i++) rate[i] = noise->rate[unit[i]], gain[i] = noise->weight[unit[i]];
-    const ivec dropped = bernoulli(word_for_row(bits, odd), threshold_of(rate));
-    vec value = vkeep(present & ~dropped, vload(lists->value + e) * gain);
-    kept += vcompress(value, unit, lists->value + kept, lists->index + kept);
-  }
-  lists->end[row] = kept;
+  lists.end[row] = kept;
+}
+
+/* Dropout on one list of non-zeros. */
+static void drop_listed(noise_site site, aux_lists lists, int row) {
+  const float *gain = site.draw->random ? site.noise->weight : site.noise->mean_gain;
+  if (site.draw->random) remove_dropped(site, lists, row);
+  for (int e = lists.begin[row], end = lists.end[row]; gain && e < end; e++) lists.value[e] *= gain[lists.index[e]];
 }
 
 static void add_mean_kick(noise_site site, aux_block values, aux_span rows, int units) {
@@ -125,7 +133,7 @@ static void corrupt_input(const aux_noise_stack *stack, int units, const aux_dra
     noise_site site = {&stack->noises[place], draw, 0, place};
     if (!batch->dense.data) {
       for (int row = rows.begin; site.noise->kind == AUX_DROPOUT && row < rows.end; row++)
-        drop_listed(site, &batch->lists, row);
+        drop_listed(site, batch->lists, row);
     } else if (site.noise->kind == AUX_KICK && !draw->random) {
       add_mean_kick(site, batch->dense, rows, units);
     } else {

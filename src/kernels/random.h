@@ -30,38 +30,51 @@ static void philox(uint32_t counter[4], uint64_t key) {
   for (int w = 0; w < 4; w++) counter[w] = word[w][LANES - 1];
 }
 
-INLINE void draw_rows(const int ROWS, const bool SAMPLES, const aux_draw *draw, uint32_t tag, int row, ivec unit,
-                      uvec out[][4]) {
+/* Which counters to draw: those of one vector of units in `count` rows or, if `listed`, of `count` vectors in one row. */
+typedef struct {
+  int row, count;
+  const ivec *units;
+  bool listed;
+} counter_run;
+
+/* The blocks from `first` on. PLAIN ones are rows of one step. Those differ in a single word, so the compiler shares
+ * four of the first six products. */
+INLINE void draw_blocks(const int BLOCKS, const bool PLAIN, const aux_draw *draw, uint32_t tag, counter_run run,
+                        int first, uvec out[][4]) {
   uvec words[CHAINED_ROWS][4];
-  UNROLL for (int r = 0; r < ROWS; r++) {
-    uint32_t source_row = (uint32_t)(row + r);
+  const bool listed = !PLAIN && run.listed;
+  UNROLL for (int b = 0; b < BLOCKS; b++) {
+    const ivec unit = run.units[listed ? aux_min(first + b, run.count - 1) : 0];
+    uint32_t source_row = (uint32_t)(listed ? run.row : run.row + first + b);
     uint64_t step = draw->step;
-    if (SAMPLES) {
+    if (!PLAIN && draw->samples > 1) {
       step += (draw->first_sample + source_row) % draw->samples;
       source_row = (draw->first_sample + source_row) / draw->samples;
     }
-    words[r][0] = (uvec)((unit >> 6 << 4) | (unit & 15));
-    words[r][1] = (draw->shared_by_rows ? 0 : draw->first_row + source_row) + (uvec){0};
-    words[r][2] = (uint32_t)step + (uvec){0};
-    words[r][3] = (tag | (uint32_t)(step >> 32 & 0xFFF)) + (uvec){0};
+    words[b][0] = (uvec)((unit >> 6 << 4) | (unit & 15));
+    words[b][1] = (draw->shared_by_rows ? 0 : draw->first_row + source_row) + (uvec){0};
+    words[b][2] = (uint32_t)step + (uvec){0};
+    words[b][3] = (tag | (uint32_t)(step >> 32 & 0xFFF)) + (uvec){0};
   }
-  philox_rounds(ROWS, words, draw->seed);
-  UNROLL for (int i = 0; i < 4 * ROWS; i++) out[i / 4][i % 4] = words[i / 4][i % 4];
+  philox_rounds(BLOCKS, words, draw->seed);
+  UNROLL for (int i = 0; i < 4 * BLOCKS; i++) out[first + i / 4][i % 4] = words[i / 4][i % 4];
 }
 
-/* The words of `count` rows from `row` on, with `first_row` in place of the draw's; `words` has room for a multiple of
- * CHAINED_ROWS. Rows of one step differ in a single word, so the compiler shares four of the first six products. */
+/* With `first_row` in place of the draw's. `words` has room for a multiple of CHAINED_ROWS. */
 static __attribute__((noinline)) void draw_words(const aux_draw *shared, int position, int place, uint32_t first_row,
-                                                 int row, int count, ivec unit, uvec words[][4]) {
+                                                 const counter_run *wanted, uvec words[][4]) {
   aux_draw draw = *shared;
   draw.first_row = first_row;
   /* The last counter word: 12 high bits of the step, 16 of position, 3 of place in the stack, 1 of stream. */
   const uint32_t tag = (uint32_t)position << 12 | (uint32_t)place << 28 | (uint32_t)draw.sampling << 31;
-  int r = 0;
-  if (draw.samples > 1)
-    for (; r < count; r += CHAINED_ROWS) draw_rows(CHAINED_ROWS, true, &draw, tag, row + r, unit, words + r);
-  for (; count - r > 2; r += CHAINED_ROWS) draw_rows(CHAINED_ROWS, false, &draw, tag, row + r, unit, words + r);
-  for (; r < count; r++) draw_rows(1, false, &draw, tag, row + r, unit, words + r);
+  counter_run run = *wanted;
+  const ivec units = *run.units; /* or each store would make the compiler read them again */
+  int b = 0;
+  if (run.listed || draw.samples > 1)
+    for (; b < run.count; b += CHAINED_ROWS) draw_blocks(CHAINED_ROWS, false, &draw, tag, run, b, words);
+  run.units = &units;
+  for (; run.count - b > 2; b += CHAINED_ROWS) draw_blocks(CHAINED_ROWS, true, &draw, tag, run, b, words);
+  for (; b < run.count; b++) draw_blocks(1, true, &draw, tag, run, b, words);
 }
 
 /* Rows 2 n and 2 n + 1 can split the words of row n's counter. Each leads with its own 16 bits, and the other's only
