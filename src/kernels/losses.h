@@ -82,30 +82,33 @@ INLINE row_source source_of_targets(const aux_loss *loss, aux_selection selectio
   return (row_source){&loss->targets, loss->transform, selection, loss->outputs, loss->outputs, end};
 }
 
-INLINE int32_t label_of(const aux_loss *loss, int64_t row) {
+INLINE void read_labels(const aux_loss *loss, aux_selection selection, aux_span rows, int32_t *restrict to) {
+  const void *const labels = loss->labels;
+#define READ(type) \
+  for (int r = rows.begin; r < rows.end; r++) *to++ = (int32_t)((const type *)labels)[aux_selected(selection, r)]
   switch (loss->label_bytes) {
-  case 1: return ((const uint8_t *)loss->labels)[row];
-  case 2: return ((const uint16_t *)loss->labels)[row];
-  case 4: return ((const int32_t *)loss->labels)[row];
-  default: return (int32_t)((const int64_t *)loss->labels)[row];
+  case 1: READ(uint8_t); break;
+  case 2: READ(uint16_t); break;
+  case 4: READ(int32_t); break;
+  default: READ(int64_t);
   }
+#undef READ
 }
 
 /* The targets of up to LANES rows as a tall line. */
 static void read_tall_targets(const aux_loss *loss, aux_selection selection, int row, int count, float *targets) {
   const row_source source = source_of_targets(loss, selection, row + count);
   float rows[LANES * AUX_PAD];
-  if (loss->labels) {
-    ivec labels = {0}; /* through memory, the vector would wait for all its stores */
-    UNROLL for (int r = 0; r < LANES; r++)
-      labels[r] = label_of(loss, aux_selected(selection, row + aux_min(r, count - 1)));
-    for (int k = 0; k < loss->outputs; k++) vstore(targets + k * LANES, vkeep(labels == k, vsplat(1)));
-  } else if (!loss->targets.indptr && (loss->outputs == 1 || !fits_a_vector(&source))) {
+  if (!loss->targets.indptr && (loss->outputs == 1 || !fits_a_vector(&source))) {
     read_columns(&source, row, count, targets);
   } else {
     read_rows(&source, (aux_span){row, row + count}, (aux_block){rows, AUX_PAD});
     transpose(rows, AUX_PAD, count, loss->outputs, (aux_block){targets, LANES});
   }
+}
+
+INLINE void mark_classes(ivec labels, int outputs, float *targets) {
+  for (int k = 0; k < outputs; k++) vstore(targets + k * LANES, vkeep(labels == k, vsplat(1)));
 }
 
 /* A line's loss is one long chain. With several lines read first, and stored last, the CPU overlaps their chains. */
@@ -115,10 +118,13 @@ static void tall_loss(const aux_loss *loss, aux_selection selection, aux_span ro
                       const float *row_weight, aux_block delta, double *row_loss) {
   struct { float scores[TALL_LINE], targets[TALL_LINE], delta[TALL_LINE]; } lines[TALL_LINES], *line;
   float values[TALL_LINES * LANES];
+  int32_t labels[TALL_LINES * LANES] = {0};
   int row;
+  if (loss->labels) read_labels(loss, selection, rows, labels);
   for (row = rows.begin, line = lines; row < rows.end; row += LANES, line++) {
     const int count = aux_min(LANES, rows.end - row);
-    read_tall_targets(loss, selection, row, count, line->targets);
+    if (loss->labels) mark_classes(vload_int(labels + row - rows.begin), loss->outputs, line->targets);
+    else read_tall_targets(loss, selection, row, count, line->targets);
     load_tall_line(scores, row, count, loss->outputs, line->scores);
     if (loss->has_slope) load_tall_line(delta, row, count, loss->outputs, line->delta);
   }
@@ -142,7 +148,7 @@ INLINE line_targets list_targets(const aux_loss *loss, aux_selection selection, 
   int32_t *index = (int32_t *)scratch + aux_padded(loss->outputs);
   const int64_t source = aux_selected(selection, row);
   if (loss->labels) {
-    *index = label_of(loss, source);
+    read_labels(loss, selection, (aux_span){row, row + 1}, index);
     return (line_targets){&one, index, 1};
   }
   fetch_csr_rows_after(&loss->targets, selection, row, end);
