@@ -22,7 +22,10 @@ INLINE panel_group group_of_panel(const aux_backward *pass, int first, aux_span 
 
 INLINE void store_deltas(const aux_backward *shared, aux_span inputs, aux_block sums, int groups) {
   const aux_backward pass = *shared;
-  for (int row = 0; row < pass.rows; row++)
+  enum { ROWS_AHEAD = 8 };
+  for (int row = 0; row < pass.rows; row++) {
+    if (row + ROWS_AHEAD < pass.rows) /* another core may have read these lines */
+      prefetch_to_write(aux_row(pass.input_delta, row + ROWS_AHEAD) + inputs.begin, inputs.end - inputs.begin);
     for (int unit = inputs.begin; unit < inputs.end; unit += LANES) {
       vec sum = vload(aux_row(sums, row) + unit - inputs.begin);
       for (int group = 1; group < groups; group++)
@@ -30,6 +33,7 @@ INLINE void store_deltas(const aux_backward *shared, aux_span inputs, aux_block 
       store_delta(aux_row(pass.input_delta, row) + unit, sum, vload(aux_row(pass.input.dense, row) + unit),
                   pass.relu_gain, unit);
     }
+  }
 }
 
 static void finish_only_group(const aux_backward *pass, aux_span inputs, aux_block sums) {
