@@ -4,7 +4,7 @@
 /* At most AUX_UNIT_BLOCK inputs. The same thread goes on with those up to `end`. */
 static void sweep_dense(const aux_backward *pass, aux_span inputs, int end, aux_span units, float *scratch) {
   enum { BLOCK = AUX_UNIT_BLOCK * AUX_PANEL };
-  int count = inputs.end - inputs.begin, padded = (count + LANES - 1) & -LANES;
+  int count = inputs.end - inputs.begin;
   bool stores = pass->update->kind == AUX_STORE_GRADIENT, adds = pass->update->adds;
   const aux_block input = pass->input.dense, below = pass->input_delta;
   const aux_block transposed = {scratch + BLOCK, aux_stride(AUX_UNIT_BLOCK)};
@@ -28,7 +28,7 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, int end, aux_
       transpose(weight_row(&panel, inputs.begin), panel.width, count, outputs, transposed);
       multiply_dense(&(dense_product){.rows = pass->rows,
                                       .depth = outputs,
-                                      .width = padded,
+                                      .width = used_width(count, 0),
                                       .a = pass->delta.data + first,
                                       .a_row = pass->delta.stride,
                                       .a_step = 1,

@@ -11,7 +11,7 @@ typedef struct {
   float *dot_vectors;    /* room for a visit's dots, or NULL if no gradient is passed back */
   const int32_t *visits; /* the inputs to update, counted from inputs.begin */
   int n_visits;
-  const int32_t *idle_steps; /* see visit_plan */
+  const uint32_t *uses; /* see visit_plan */
   float *gradients; /* with several bands, a row for each input */
   float *packed;    /* room for a band's deltas in one panel, or NULL to read them where they are */
 } sparse_sweep;
@@ -51,7 +51,7 @@ static void visit_panel(const aux_backward *pass, panel_view panel, const sparse
   visit_plan plan = {.count = sweep->n_visits, .visits = sweep->visits, .by_input = by_unit,
                      .delta = {aux_row(pass->delta, first_row) + panel.first, pass->delta.stride},
                      .strip_step = VISIT_STRIP, .start = band ? sweep->gradients : NULL, .dots = sweep->dot_vectors,
-                     .idle_steps = sweep->idle_steps};
+                     .uses = sweep->uses, .run = pass->foreseen.updates};
   if (sweep->packed) pack_deltas(&plan, aux_min(sweep->band_rows, pass->rows - first_row), panel.width, sweep->packed);
   if (band < sweep->bands - 1) update = &store, panel.state = sweep->gradients, panel.average = NULL;
   for (aux_span some = {0}; some.end < plan.count;) {
@@ -111,6 +111,17 @@ INLINE int rows_in_band(const aux_backward *pass) {
   return pass->rows > AUX_LONGEST_BAND ? AUX_BAND_ROWS : pass->rows;
 }
 
+/* Lists the inputs that have entries, or `all`, and returns their number. */
+INLINE int list_visits(const int32_t *entries, int count, bool all, int32_t *visits) {
+  int listed = 0;
+  float unwanted[LANES];
+  for (int i = 0; i < count; i += LANES) {
+    const ivec visited = (vload_int(entries + i) | (int32_t)all) & (vlanes() < count - i);
+    listed += vcompress((vec)visited, i + vlanes(), unwanted, visits + listed);
+  }
+  return listed;
+}
+
 static void sweep_sparse(const aux_backward *pass, aux_span inputs, aux_span units, float *scratch) {
   int count = inputs.end - inputs.begin;
   size_t room = (size_t)count * (size_t)aux_padded(pass->rows);
@@ -128,14 +139,8 @@ static void sweep_sparse(const aux_backward *pass, aux_span inputs, aux_span uni
   if (sweep.band_rows <= AUX_LONGEST_BAND && pass->units > AUX_PANEL && total / READS_THAT_REPAY_PACKING >= pass->rows)
     sweep.packed = packed;
 
-  const bool visits_all = !pass->missed && !pass->foreseen.uses;
-  for (int i = 0; i < count; i++) visits[sweep.n_visits] = i, sweep.n_visits += visits_all || entries[i];
-  if (pass->foreseen.uses) { /* then nothing more reads the counts of entries, so their room is free */
-    const uint32_t *uses = uses_of(pass, units) + inputs.begin;
-    for (int visit = 0; visit < sweep.n_visits; visit++)
-      entries[visit] = idle_steps(&pass->foreseen, pass->update + 1, uses[visits[visit]]);
-    sweep.idle_steps = entries;
-  }
+  sweep.n_visits = list_visits(entries, count, !pass->missed && !pass->foreseen.uses, visits);
+  if (pass->foreseen.uses) sweep.uses = uses_of(pass, units) + inputs.begin;
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {
     panel_view panel = panel_from(view_panel(pass, first), inputs.begin);
     const panel_group group = group_of_panel(pass, first, inputs, (aux_block){0});

@@ -17,9 +17,9 @@ static void foresee(const aux_backward *pass, aux_span inputs, aux_span units) {
   mark_listed_inputs(pass->input.lists, pass->rows, inputs, 1u << step, uses + inputs.begin);
 }
 
-/* The steps, from `from` on, before the next that reads a row. */
-INLINE int idle_steps(const aux_foreseen *run, const aux_update *from, uint32_t uses) {
-  return __builtin_ctz(uses >> (from - run->updates));
+/* The first step, from `from` on, that reads a row, or else the end of the run that starts at `run`. */
+INLINE const aux_update *next_use(const aux_update *run, const aux_update *from, uint32_t uses) {
+  return from + __builtin_ctz(uses >> (from - run));
 }
 
 static void go_to_first_uses(const aux_backward *pass, aux_span inputs, aux_span units) {
@@ -29,7 +29,7 @@ static void go_to_first_uses(const aux_backward *pass, aux_span inputs, aux_span
     const uint32_t *uses = uses_of(pass, units);
     for (int input = inputs.begin; input < inputs.end; input++) {
       prefetch_row(&panel, aux_min(input + IDLE_ROWS_AHEAD, inputs.end - 1));
-      take_idle_steps(start, start + idle_steps(&pass->foreseen, start, uses[input]), &panel, input);
+      take_idle_steps(start, next_use(start, start, uses[input]), &panel, input);
     }
   }
 }

@@ -14,7 +14,8 @@ typedef struct {
   int strip_step;     /* from one strip of the deltas to the next */
   const float *start; /* with lists, the gradient so far, laid out like the weights; may be NULL */
   float *dots;        /* if not NULL, gets a vector for each meeting, whose lanes add up to its input gradient */
-  const int32_t *idle_steps; /* if not NULL, each visit also takes this many of the next steps: see foreseen.h */
+  const uint32_t *uses; /* if not NULL, a visit also takes the idle steps before its row's next use: see foreseen.h */
+  const aux_update *run; /* the step of their first bit */
 } visit_plan;
 
 /* Without lists, `dots` has this many floats for each batch row: a vector for each of up to LANES inputs. */
@@ -86,7 +87,7 @@ INLINE void visit_strip(const bool LISTED, const aux_optimizer KIND, const int V
   const bool SEVERAL_STRIPS = AUX_PANEL / VISIT_STRIP > 1, adds = SEVERAL_STRIPS && column;
   const ptrdiff_t width = REGULAR ? AUX_PANEL : SEVERAL_STRIPS ? panel->width : VECTORS * LANES;
   const ptrdiff_t ahead = VECTORS_AHEAD / VECTORS;
-  if (REGULAR) plan.delta.stride = VISIT_STRIP, plan.idle_steps = NULL;
+  if (REGULAR) plan.delta.stride = VISIT_STRIP, plan.uses = NULL;
   const row_strip first = {.weights = panel->weights + column, .state = panel->state + column};
   float *const average = panel->average ? panel->average + column : NULL, *dots = plan.dots;
   for (ptrdiff_t visit = visits.begin, fetched = 0; visit < visits.end; visit++) {
@@ -105,10 +106,11 @@ INLINE void visit_strip(const bool LISTED, const aux_optimizer KIND, const int V
       prefetch_run(average + later * width, VECTORS * LANES);
       follow_weights(average + i * width, own.weights, VECTORS * LANES, update.mix);
     }
-    if (!LISTED || KIND == AUX_STORE_GRADIENT || !plan.idle_steps) continue;
+    if (!LISTED || KIND == AUX_STORE_GRADIENT || !plan.uses) continue;
     /* Idle steps need nothing from memory, so they fetch further ahead. */
     fetched = fetched > soon ? fetched : soon;
-    for (const aux_update *next = shared_update + 1; next <= shared_update + plan.idle_steps[visit]; next++) {
+    const aux_update *const end = next_use(plan.run, shared_update + 1, plan.uses[i]);
+    for (const aux_update *next = shared_update + 1; next < end; next++) {
       aux_update idle = update; /* the decays stay the same, and in registers */
       idle.rate = next->rate, idle.keep = next->keep, idle.epsilon = next->epsilon;
       fetched += fetched < visit + 2 * ahead && fetched + 1 < plan.count;
@@ -121,7 +123,7 @@ INLINE void visit_strip(const bool LISTED, const aux_optimizer KIND, const int V
 
 INLINE void visit_strips(const bool LISTED, const aux_optimizer KIND, const aux_update *update, const panel_view *panel,
                          const visit_plan *plan, aux_span visits) {
-  const bool regular = LISTED && panel->width == AUX_PANEL && plan->delta.stride == VISIT_STRIP && !plan->idle_steps;
+  const bool regular = LISTED && panel->width == AUX_PANEL && plan->delta.stride == VISIT_STRIP && !plan->uses;
   int column = 0;
   for (; panel->width - column >= VISIT_STRIP; column += VISIT_STRIP)
     if (regular) visit_strip(LISTED, KIND, VISIT_VECTORS, true, update, panel, plan, visits, column);
