@@ -17,6 +17,10 @@ from setuptools.errors import CompileError, LinkError
 # Neither math flag changes a result: they let loops with comparisons and square roots vectorise.
 # Python's own flags have -fwrapv, with which the compiler cannot see that indices run on, and scatters them.
 FLAGS = ["-O3", "-g0", "-std=gnu11", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fno-wrapv"]
+# In a large kernel, GCC takes each inner loop to be rare and leaves it unaligned. Speed would then move by several per
+# cent with any change to the code. Clang ignores the parameters.
+FLAGS += ["-falign-functions=64", "-falign-loops=32"]
+FLAGS += ["--param=align-threshold=65536", "--param=align-loop-iterations=1"]
 CORE = Path("auxcore/_core")
 
 
