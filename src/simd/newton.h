@@ -5,7 +5,6 @@ INLINE vec vreciprocal_sqrt(vec x) {
 }
 
 INLINE vec vtwice_sqrt_plus(vec x, vec addend) {
-  x += FLT_MIN; /* a maximum would take a multiplier's port */
-  const vec y = vreciprocal_sqrt_estimate(x), root = x * y;
+  vec y = vreciprocal_sqrt_estimate(vmax(vsplat(FLT_MIN), x)), root = x * y;
   return vfma(root, vfma(-root, y, vsplat(3)), addend);
 }
