@@ -118,8 +118,9 @@ static void tall_loss(const aux_loss *loss, aux_selection selection, aux_span ro
                       const float *row_weight, aux_block delta, double *row_loss) {
   struct { float scores[TALL_LINE], targets[TALL_LINE], delta[TALL_LINE]; } lines[TALL_LINES], *line;
   float values[TALL_LINES * LANES];
-  int32_t labels[TALL_LINES * LANES] = {0};
+  int32_t labels[TALL_LINES * LANES];
   int row;
+  vstore_int(labels + ((rows.end - rows.begin - 1) & -LANES), (ivec){0}); /* for the lanes past the last row */
   if (loss->labels) read_labels(loss, selection, rows, labels);
   for (row = rows.begin, line = lines; row < rows.end; row += LANES, line++) {
     const int count = aux_min(LANES, rows.end - row);

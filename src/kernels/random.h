@@ -73,7 +73,7 @@ static __attribute__((noinline)) void draw_words(const aux_draw *shared, int pos
   if (run.listed || draw.samples > 1)
     for (; b < run.count; b += CHAINED_ROWS) draw_blocks(CHAINED_ROWS, false, &draw, tag, run, b, words);
   run.units = &units;
-  for (; run.count - b > 2; b += CHAINED_ROWS) draw_blocks(CHAINED_ROWS, true, &draw, tag, run, b, words);
+  for (; run.count - b > CHAINED_ROWS / 2; b += CHAINED_ROWS) draw_blocks(CHAINED_ROWS, true, &draw, tag, run, b, words);
   for (; b < run.count; b++) draw_blocks(1, true, &draw, tag, run, b, words);
 }
 
