@@ -30,7 +30,7 @@ static void philox(uint32_t counter[4], uint64_t key) {
   for (int w = 0; w < 4; w++) counter[w] = word[w][LANES - 1];
 }
 
-/* Which counters to draw: those of one vector of units in `count` rows or, if `listed`, of `count` vectors in one row. */
+/* The counters of one vector of units in `count` rows or, if `listed`, of `count` vectors in one row. */
 typedef struct {
   int row, count;
   const ivec *units;
@@ -73,7 +73,8 @@ static __attribute__((noinline)) void draw_words(const aux_draw *shared, int pos
   if (run.listed || draw.samples > 1)
     for (; b < run.count; b += CHAINED_ROWS) draw_blocks(CHAINED_ROWS, false, &draw, tag, run, b, words);
   run.units = &units;
-  for (; run.count - b > CHAINED_ROWS / 2; b += CHAINED_ROWS) draw_blocks(CHAINED_ROWS, true, &draw, tag, run, b, words);
+  for (; run.count - b > CHAINED_ROWS / 2; b += CHAINED_ROWS)
+    draw_blocks(CHAINED_ROWS, true, &draw, tag, run, b, words);
   for (; b < run.count; b++) draw_blocks(1, true, &draw, tag, run, b, words);
 }
 
