@@ -6,7 +6,7 @@ enum { TALL_LINE = AUX_PAD * LANES };
 #define EACH_VECTOR(TALL, outputs, ...)                                                                  \
   do {                                                                                                   \
     const ptrdiff_t whole = TALL ? (outputs) * LANES : (outputs) & -LANES;                               \
-    ivec present = ~(ivec){0};                                                                           \
+    __attribute__((unused)) ivec present = ~(ivec){0};                                                   \
     ptrdiff_t at = 0;                                                                                    \
     for (; at < whole; at += LANES) __VA_ARGS__                                                          \
     present &= vlanes() < (outputs) % LANES;                                                             \
