@@ -14,7 +14,7 @@ extern "C" {
 
 enum {
   AUX_PAD = 16,    /* every per-unit array is padded with zeros to a multiple of this */
-  AUX_PANEL = 128, /* columns in one panel of a weight matrix */
+  AUX_PANEL = 64,  /* columns in one panel of a weight matrix */
   AUX_MAX_STACK = 8 /* auxiliary neurons on one layer */
 };
 

@@ -16,7 +16,7 @@ from auxcore._core.team cimport team_wait
 
 cdef enum:
     CACHED_ROWS = 64  # a panel of so many activations stays in the first cache
-    FEWEST_UNITS = 3 * AUX_PANEL // 2  # with a narrower second panel, one thread would have most of the work
+    FEWEST_UNITS = 3 * AUX_PANEL  # fewer would not repay a second thread
     MOST_INPUT_CELLS = 1 << 13  # beyond this, a panel is work enough for several threads
     MOST_HIDDEN_CELLS = 1 << 18  # each thread has room for them all
 

@@ -10,7 +10,7 @@ from auxcore._core.team cimport panel_ways
 
 cdef enum:
     MOST_GROUPS = 16
-    GROUP_UNITS = 8 * AUX_PANEL  # beyond two groups, each has at least this many
+    GROUP_UNITS = 16 * AUX_PANEL  # beyond two groups, each has at least this many
 
 
 cdef int group_count(int most) noexcept:
@@ -38,7 +38,7 @@ cdef size_t plan_groups(Job *job, int batch_size) noexcept:
             is_marginalized = job.marginalize and l == job.model.n_layers - 1  # the thin sweep knows no groups
             if l and not is_marginalized and not is_small(layer, batch_size) and layer.units >= 8 * batch_size:
                 stage.panel_groups = group_count(layer.units // max(GROUP_UNITS, 8 * batch_size))
-        elif layer.inputs >= max(2 * AUX_PANEL, 2 * layer.units) and (
+        elif layer.inputs >= max(4 * AUX_PANEL, 2 * layer.units) and (
             input_is_by_panels or (layer.units > batch_size and not is_small(layer, batch_size))
         ) and (l or not aux_input_stays_sparse(job.model, &job.input, True)):
             stage.input_groups = group_count(layer.inputs // max(GROUP_UNITS, 8 * layer.units))

@@ -45,7 +45,7 @@ INLINE void dense_tile(const int ROWS, const int VECTORS, const dense_product *p
   }
   for (int k = p->depth; k > 0; k--, b += b_step) {
     UNROLL for (int r = 0; r < ROWS; r += 2) KEEP_IN_REGISTER(a[r / 2]);
-    if (VECTORS > 1) advance(&ahead);
+    if (VECTORS > 1) advance(true, &ahead);
     /* The shorter side stays in registers while the other passes by. */
     const bool WIDE = VECTORS > TILE_VECTORS;
     vec left[8], right[8];
@@ -92,7 +92,7 @@ static __attribute__((noinline)) void multiply_dense(const dense_product *p) {
   int column = 0;
   /* So few rows fill the registers only with a wider tile. */
   UNROLL for (int rows = 1; rows <= 3; rows++) {
-    const int VECTORS = rows == 1 ? 8 : 2 * TILE_VECTORS;
+    const int VECTORS = aux_min(rows == 1 ? 8 : 2 * TILE_VECTORS, AUX_PANEL / LANES);
     for (; p->rows == rows && p->width - column >= VECTORS * LANES; column += VECTORS * LANES) {
       tile_corner at = top_of_strip(p, column);
       dense_tile(rows, VECTORS, p, &at, &ahead);

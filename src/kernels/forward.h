@@ -10,7 +10,7 @@ typedef struct {
 /* `entries` may be an estimate. The lists are left to be made. */
 static blocked_lists plan_blocks(int rows, int inputs, size_t entries, bool alike) {
   /* The smallest block fits the first cache, but a visit must repay a mispredicted branch and moving its sums. */
-  enum { ENTRIES_PER_VISIT = 10, SMALLEST_BLOCK = 48 };
+  enum { ENTRIES_PER_VISIT = 12, SMALLEST_BLOCK = 96 };
   int per_visit = alike ? 2 * ENTRIES_PER_VISIT : ENTRIES_PER_VISIT; /* samples of one row use little of a block */
   int blocks = aux_min((int)(entries / (size_t)rows) / per_visit, inputs / SMALLEST_BLOCK);
   blocks = entries < 2 * (size_t)inputs ? 1 : aux_max(1, aux_min(blocks, AUX_MAX_DEPTH_BLOCKS));
@@ -20,9 +20,7 @@ static blocked_lists plan_blocks(int rows, int inputs, size_t entries, bool alik
 }
 
 static blocked_lists cut_lists(aux_lists lists, int rows, int inputs, bool alike, int32_t *cuts) {
-  size_t entries = 0;
-  for (int row = 0; row < rows; row++) entries += (size_t)(lists.end[row] - lists.begin[row]);
-  blocked_lists in = plan_blocks(rows, inputs, entries, alike);
+  blocked_lists in = plan_blocks(rows, inputs, count_entries(lists, rows), alike);
   for (int row = 0; row < rows; row++) {
     cuts[row] = lists.begin[row], cuts[in.blocks * rows + row] = lists.end[row];
     for (int block = 1; block < in.blocks; block++)
@@ -60,7 +58,7 @@ static void sparse_scores(const blocked_lists *in, aux_block panel, aux_block ne
     const aux_block next = is_last ? next_panel : aux_rows_from(panel, later);
     const int next_inputs = streams ? aux_min(in->block_inputs, in->inputs - (is_last ? 0 : later)) : 0;
     product.rectify = rectify && is_last;
-    multiply_sparse(&product, in->entries / (size_t)in->blocks, next.data, (size_t)(next_inputs * next.stride));
+    multiply_sparse(&product, next.data, (size_t)(next_inputs * next.stride));
     product.lists.begin += in->rows, product.lists.end += in->rows, product.start = scores;
   }
 }

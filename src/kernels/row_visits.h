@@ -1,7 +1,6 @@
 /* Visits rows of weights one at a time. A row's gradient is summed and applied in registers, and the same loads of the
  * deltas give the row's share of the input gradient. */
-enum { VISIT_VECTORS = 8 }; /* enough sums in flight for two multipliers with a latency of four */
-enum { VISIT_STRIP = VISIT_VECTORS * LANES, VECTORS_AHEAD = 32 };
+enum { VISIT_STRIP = STRIP_VECTORS * LANES, VECTORS_AHEAD = 32 };
 
 /* Which batch rows meet which inputs: those that lists name, or every row of a dense block. */
 typedef struct {
@@ -40,7 +39,7 @@ INLINE void meet_row(const int VECTORS, const dots_use DOTS, float value, const 
 /* Returns where the next input's dots go. */
 INLINE float *meet_rows(const bool LISTED, const int VECTORS, const dots_use DOTS, const visit_plan *plan, ptrdiff_t i,
                         const float *weights, vec *gradient, float *dots) {
-  vec held[VISIT_VECTORS];
+  vec held[STRIP_VECTORS];
   UNROLL for (int v = 0; DOTS && v < VECTORS; v++) held[v] = vload(weights + v * LANES);
   const float *delta = plan->delta.data;
   if (LISTED) {
@@ -69,7 +68,7 @@ INLINE row_strip strip_of_row(const aux_optimizer KIND, row_strip first, ptrdiff
 /* The prefetches go with the update's arithmetic, which leaves the load ports idle. */
 INLINE void update_strip(const aux_optimizer KIND, const bool ZERO, const int VECTORS, const aux_update *update,
                          const vec *gradient, row_strip own, row_strip later) {
-  _Static_assert((int)VISIT_VECTORS <= UPDATED_VECTORS, "a strip is updated at once");
+  _Static_assert((int)STRIP_VECTORS <= UPDATED_VECTORS, "a strip is updated at once");
   if (KIND != AUX_STORE_GRADIENT) {
     prefetch_run(later.weights, VECTORS * LANES), prefetch_run(later.state, VECTORS * LANES);
     if (aux_state_slots(KIND) > 1) prefetch_run(later.second_state, VECTORS * LANES);
@@ -93,7 +92,7 @@ INLINE void visit_strip(const bool LISTED, const aux_optimizer KIND, const int V
   for (ptrdiff_t visit = visits.begin, fetched = 0; visit < visits.end; visit++) {
     const ptrdiff_t i = LISTED ? plan.visits[visit] : visit;
     const row_strip own = strip_of_row(KIND, first, i, width);
-    vec gradient[VISIT_VECTORS] = {0};
+    vec gradient[STRIP_VECTORS] = {0};
     if (LISTED && plan.start)
       UNROLL for (int v = 0; v < VECTORS; v++) gradient[v] = vload(plan.start + i * width + column + v * LANES);
     if (dots && adds) dots = meet_rows(LISTED, VECTORS, ADD_DOTS, &plan, i, own.weights, gradient, dots);
@@ -115,7 +114,7 @@ INLINE void visit_strip(const bool LISTED, const aux_optimizer KIND, const int V
       idle.rate = next->rate, idle.keep = next->keep, idle.epsilon = next->epsilon;
       fetched += fetched < visit + 2 * ahead && fetched + 1 < plan.count;
       const row_strip coming = strip_of_row(KIND, first, plan.visits[fetched], width);
-      update_strip(KIND, true, VECTORS, &idle, (vec[VISIT_VECTORS]){0}, own, coming);
+      update_strip(KIND, true, VECTORS, &idle, (vec[STRIP_VECTORS]){0}, own, coming);
       if (average) follow_weights(average + i * width, own.weights, VECTORS * LANES, next->mix);
     }
   }
@@ -126,9 +125,9 @@ INLINE void visit_strips(const bool LISTED, const aux_optimizer KIND, const aux_
   const bool regular = LISTED && panel->width == AUX_PANEL && plan->delta.stride == VISIT_STRIP && !plan->uses;
   int column = 0;
   for (; panel->width - column >= VISIT_STRIP; column += VISIT_STRIP)
-    if (regular) visit_strip(LISTED, KIND, VISIT_VECTORS, true, update, panel, plan, visits, column);
-    else visit_strip(LISTED, KIND, VISIT_VECTORS, false, update, panel, plan, visits, column);
-  UNROLL for (int vectors = 1; vectors < VISIT_VECTORS; vectors++)
+    if (regular) visit_strip(LISTED, KIND, STRIP_VECTORS, true, update, panel, plan, visits, column);
+    else visit_strip(LISTED, KIND, STRIP_VECTORS, false, update, panel, plan, visits, column);
+  UNROLL for (int vectors = 1; vectors < STRIP_VECTORS; vectors++)
     if (panel->width - column == vectors * LANES && vectors * LANES % AUX_PAD == 0)
       visit_strip(LISTED, KIND, vectors, false, update, panel, plan, visits, column);
 }
