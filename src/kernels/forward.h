@@ -48,17 +48,20 @@ static blocked_lists list_in_blocks(aux_block dense, int rows, int inputs, float
 
 static void sparse_scores(const blocked_lists *in, aux_block panel, aux_block next_panel, const float *biases,
                           bool streams, bool rectify, aux_block scores) {
-  /* Fetch the next block only where most of it will be used, and it fits beside this one. */
-  streams &= in->entries >= (size_t)in->inputs && in->block_inputs * panel.stride <= AUX_CACHED_WEIGHTS;
+  /* The whole next block is fetched where most of it will be used, and else its used rows, if they fit beside these. */
+  const bool whole = in->entries >= (size_t)in->inputs;
+  streams &= whole ? in->block_inputs * panel.stride <= AUX_CACHED_WEIGHTS
+                   : 2 * (int)in->entries <= AUX_CACHED_WEIGHTS / AUX_PANEL && next_panel.stride == panel.stride;
   sparse_product product = {.rows = in->rows, .lists = in->lists, .b = panel, .start = {(float *)biases, 0},
                             .c = scores};
   for (int block = 0; block < in->blocks; block++) {
     const int later = (block + 1) * in->block_inputs;
     const bool is_last = block == in->blocks - 1;
     const aux_block next = is_last ? next_panel : aux_rows_from(panel, later);
-    const int next_inputs = streams ? aux_min(in->block_inputs, in->inputs - (is_last ? 0 : later)) : 0;
+    const int next_inputs = aux_min(in->block_inputs, in->inputs - (is_last ? 0 : later));
     product.rectify = rectify && is_last;
-    multiply_sparse(&product, next.data, (size_t)(next_inputs * next.stride));
+    if (streams) product.next = next.data, product.next_floats = whole ? (size_t)(next_inputs * next.stride) : 0;
+    multiply_sparse(&product);
     product.lists.begin += in->rows, product.lists.end += in->rows, product.start = scores;
   }
 }

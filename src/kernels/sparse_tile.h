@@ -10,9 +10,12 @@ typedef struct {
   aux_block b;        /* as wide as its stride */
   aux_block start, c; /* a stride of 0 repeats one row, such as the bias */
   bool rectify;       /* store max(0, sum) */
+  const float *next;  /* if not NULL, `next_floats` from here are wanted after this product */
+  size_t next_floats; /* 0 for just the rows that the lists name, of a panel as wide as b */
 } sparse_product;
 
-typedef enum { NO_FETCH, SHORT_FETCH, LONG_FETCH } fetch_kind;
+/* What each entry fetches: up to a cache line of a run, more than that, or its own row of another panel. */
+typedef enum { NO_FETCH, SHORT_FETCH, LONG_FETCH, ROW_FETCH } fetch_kind;
 
 INLINE void sparse_strip(const int VECTORS, const fetch_kind FETCH, sparse_product p, ptrdiff_t width, int column,
                          lookahead *ahead) {
@@ -26,7 +29,8 @@ INLINE void sparse_strip(const int VECTORS, const fetch_kind FETCH, sparse_produ
       const vec value = vsplat(p.lists.value[e]);
       const float *weights = b + p.lists.index[e] * width;
       KEEP_IN_REGISTER(weights); /* one address register: indexed loads are slower */
-      if (FETCH) advance(FETCH == LONG_FETCH, ahead);
+      if (FETCH == ROW_FETCH) prefetch_run(p.next + (weights - p.b.data), VECTORS * LANES);
+      else if (FETCH) advance(FETCH == LONG_FETCH, ahead);
       UNROLL for (int v = 0; v < VECTORS; v++) sum[v] = vfma(value, vload(weights + v * LANES), sum[v]);
     }
     if (p.rectify)
@@ -56,14 +60,12 @@ INLINE size_t count_entries(aux_lists lists, int count) {
   return entries;
 }
 
-/* `next_floats` from `next` are wanted after this product. */
-static __attribute__((noinline)) void multiply_sparse(const sparse_product *p, const float *next, size_t next_floats) {
-  if (!next_floats) {
-    sparse_panel(NO_FETCH, p, (lookahead){0});
-    return;
-  }
+static __attribute__((noinline)) void multiply_sparse(const sparse_product *p) {
   const size_t strips = (size_t)aux_max(1, (int)p->b.stride / (STRIP_VECTORS * LANES));
-  const lookahead ahead = look_ahead(next, next_floats, count_entries(p->lists, p->rows) * strips);
-  if (ahead.step > AUX_CACHE_LINE) sparse_panel(LONG_FETCH, p, ahead);
+  lookahead ahead = {0};
+  if (p->next_floats) ahead = look_ahead(p->next, p->next_floats, count_entries(p->lists, p->rows) * strips);
+  if (!p->next) sparse_panel(NO_FETCH, p, ahead);
+  else if (!p->next_floats) sparse_panel(ROW_FETCH, p, ahead);
+  else if (ahead.step > AUX_CACHE_LINE) sparse_panel(LONG_FETCH, p, ahead);
   else sparse_panel(SHORT_FETCH, p, ahead);
 }
