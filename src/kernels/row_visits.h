@@ -22,16 +22,21 @@ enum { DOTS_STRIDE = LANES * LANES + AUX_PAD };
 
 typedef enum { NO_DOTS, STORE_DOTS, ADD_DOTS } dots_use;
 
-INLINE void meet_row(const int VECTORS, const dots_use DOTS, float value, const float *delta, const vec *weights,
-                     vec *gradient, float *dots) {
+/* A strip of weights. Only some are held beside its sums: the compiler would copy the rest to the stack. */
+typedef struct { const float *all; vec held[STRIP_VECTORS]; } weight_strip;
+#define HELD_VECTORS (REGISTERS - VECTORS - 5)
+
+INLINE void meet_row(const int VECTORS, const dots_use DOTS, float value, const float *delta,
+                     const weight_strip *weights, vec *gradient, float *dots) {
   KEEP_IN_REGISTER(delta); /* one address register: indexed loads are slower */
   vec dot[2];
   if (DOTS == ADD_DOTS) dot[0] = vload(dots);
   UNROLL for (int v = 0; v < VECTORS; v++) {
     vec loaded = DOTS ? vin_register(vload(delta + v * LANES)) : vload(delta + v * LANES);
     gradient[v] = vfma(vsplat(value), loaded, gradient[v]);
-    const bool starts = v == 1 || (v == 0 && DOTS == STORE_DOTS);
-    if (DOTS) dot[v % 2] = starts ? weights[v] * loaded : vfma(weights[v], loaded, dot[v % 2]);
+    if (!DOTS) continue;
+    const vec weight = v < HELD_VECTORS ? weights->held[v] : vload(weights->all + v * LANES);
+    dot[v % 2] = v == 1 || (v == 0 && DOTS == STORE_DOTS) ? weight * loaded : vfma(weight, loaded, dot[v % 2]);
   }
   if (DOTS) vstore(dots, VECTORS > 1 ? dot[0] + dot[1] : dot[0]);
 }
@@ -39,18 +44,18 @@ INLINE void meet_row(const int VECTORS, const dots_use DOTS, float value, const 
 /* Returns where the next input's dots go. */
 INLINE float *meet_rows(const bool LISTED, const int VECTORS, const dots_use DOTS, const visit_plan *plan, ptrdiff_t i,
                         const float *weights, vec *gradient, float *dots) {
-  vec held[STRIP_VECTORS];
-  UNROLL for (int v = 0; DOTS && v < VECTORS; v++) held[v] = vload(weights + v * LANES);
+  weight_strip strip = {.all = weights};
+  UNROLL for (int v = 0; DOTS && v < VECTORS; v++) strip.held[v] = vload(weights + v * LANES);
   const float *delta = plan->delta.data;
   if (LISTED) {
     for (ptrdiff_t e = plan->by_input.begin[i], end = plan->by_input.end[i]; e < end; e++, dots += DOTS ? LANES : 0)
-      meet_row(VECTORS, DOTS, plan->by_input.value[e], delta + plan->by_input.index[e] * plan->delta.stride, held,
+      meet_row(VECTORS, DOTS, plan->by_input.value[e], delta + plan->by_input.index[e] * plan->delta.stride, &strip,
                gradient, dots);
     return dots;
   }
   const float *value = plan->dense.data + i;
   for (ptrdiff_t row = 0, at = 0; row < plan->rows; row++, at += DOTS ? DOTS_STRIDE : 0) {
-    meet_row(VECTORS, DOTS, *value, delta, held, gradient, dots + at);
+    meet_row(VECTORS, DOTS, *value, delta, &strip, gradient, dots + at);
     value += plan->dense.stride, delta += plan->delta.stride;
   }
   return dots + (DOTS ? LANES : 0);
@@ -76,30 +81,35 @@ INLINE void update_strip(const aux_optimizer KIND, const bool ZERO, const int VE
   update_vectors(KIND, ZERO, VECTORS, update, gradient, own, 0, update->keep);
 }
 
-/* A whole panel and packed deltas are REGULAR. Their strides, as constants, free registers and shorten addresses. */
-INLINE void visit_strip(const bool LISTED, const aux_optimizer KIND, const int VECTORS, const bool REGULAR,
+/* A whole panel and packed deltas are regular. What is then constant frees registers and shortens addresses. */
+typedef enum { IRREGULAR, REGULAR_WITHOUT_DOTS, REGULAR_WITH_DOTS } visit_form;
+
+INLINE void visit_strip(const bool LISTED, const aux_optimizer KIND, const int VECTORS, const visit_form FORM,
                         const aux_update *shared_update, const panel_view *panel, const visit_plan *shared_plan,
                         aux_span visits, int column) {
   const aux_update update = *shared_update;
   visit_plan plan = *shared_plan;
   plan.delta.data += column / VISIT_STRIP * plan.strip_step;
+  KEEP_IN_REGISTER(plan.delta.data);
   const bool SEVERAL_STRIPS = AUX_PANEL / VISIT_STRIP > 1, adds = SEVERAL_STRIPS && column;
-  const ptrdiff_t width = REGULAR ? AUX_PANEL : SEVERAL_STRIPS ? panel->width : VECTORS * LANES;
+  const bool has_dots = FORM ? FORM == REGULAR_WITH_DOTS : plan.dots != NULL;
+  const bool skips = LISTED && FORM != REGULAR_WITH_DOTS; /* a pass that goes back visits every input */
+  const ptrdiff_t width = FORM ? AUX_PANEL : SEVERAL_STRIPS ? panel->width : VECTORS * LANES;
   const ptrdiff_t ahead = VECTORS_AHEAD / VECTORS;
-  if (REGULAR) plan.delta.stride = VISIT_STRIP, plan.uses = NULL;
+  if (FORM) plan.delta.stride = VISIT_STRIP, plan.uses = NULL;
   const row_strip first = {.weights = panel->weights + column, .state = panel->state + column};
   float *const average = panel->average ? panel->average + column : NULL, *dots = plan.dots;
   for (ptrdiff_t visit = visits.begin, fetched = 0; visit < visits.end; visit++) {
-    const ptrdiff_t i = LISTED ? plan.visits[visit] : visit;
+    const ptrdiff_t i = skips ? plan.visits[visit] : visit;
     const row_strip own = strip_of_row(KIND, first, i, width);
     vec gradient[STRIP_VECTORS] = {0};
     if (LISTED && plan.start)
       UNROLL for (int v = 0; v < VECTORS; v++) gradient[v] = vload(plan.start + i * width + column + v * LANES);
-    if (dots && adds) dots = meet_rows(LISTED, VECTORS, ADD_DOTS, &plan, i, own.weights, gradient, dots);
-    else if (dots) dots = meet_rows(LISTED, VECTORS, STORE_DOTS, &plan, i, own.weights, gradient, dots);
+    if (has_dots && adds) dots = meet_rows(LISTED, VECTORS, ADD_DOTS, &plan, i, own.weights, gradient, dots);
+    else if (has_dots) dots = meet_rows(LISTED, VECTORS, STORE_DOTS, &plan, i, own.weights, gradient, dots);
     else meet_rows(LISTED, VECTORS, NO_DOTS, &plan, i, NULL, gradient, NULL);
     const ptrdiff_t soon = visit + ahead < plan.count ? visit + ahead : visit; /* the rest may be another thread's */
-    const ptrdiff_t later = LISTED ? plan.visits[soon] : soon;
+    const ptrdiff_t later = skips ? plan.visits[soon] : soon;
     update_strip(KIND, false, VECTORS, &update, gradient, own, strip_of_row(KIND, first, later, width));
     if (average) {
       prefetch_run(average + later * width, VECTORS * LANES);
@@ -125,11 +135,12 @@ INLINE void visit_strips(const bool LISTED, const aux_optimizer KIND, const aux_
   const bool regular = LISTED && panel->width == AUX_PANEL && plan->delta.stride == VISIT_STRIP && !plan->uses;
   int column = 0;
   for (; panel->width - column >= VISIT_STRIP; column += VISIT_STRIP)
-    if (regular) visit_strip(LISTED, KIND, STRIP_VECTORS, true, update, panel, plan, visits, column);
-    else visit_strip(LISTED, KIND, STRIP_VECTORS, false, update, panel, plan, visits, column);
+    if (!regular) visit_strip(LISTED, KIND, STRIP_VECTORS, IRREGULAR, update, panel, plan, visits, column);
+    else if (plan->dots) visit_strip(LISTED, KIND, STRIP_VECTORS, REGULAR_WITH_DOTS, update, panel, plan, visits, column);
+    else visit_strip(LISTED, KIND, STRIP_VECTORS, REGULAR_WITHOUT_DOTS, update, panel, plan, visits, column);
   UNROLL for (int vectors = 1; vectors < STRIP_VECTORS; vectors++)
     if (panel->width - column == vectors * LANES && vectors * LANES % AUX_PAD == 0)
-      visit_strip(LISTED, KIND, vectors, false, update, panel, plan, visits, column);
+      visit_strip(LISTED, KIND, vectors, IRREGULAR, update, panel, plan, visits, column);
 }
 
 INLINE void visit_rows(const bool LISTED, const aux_update *update, const panel_view *panel, const visit_plan *plan,
