@@ -283,8 +283,9 @@ static inline size_t aux_backward_scratch(int rows) {
          AUX_LONGEST_BAND * AUX_PAD + (size_t)aux_min(rows, AUX_LONGEST_BAND) * AUX_PANEL;
 }
 
+static inline bool aux_keeps_zeros(const aux_transform *transform) { return !transform || transform->keeps_zeros; }
 static inline bool aux_reads_as_lists(const aux_matrix *matrix, const aux_transform *transform) {
-  return matrix->indptr && (!transform || transform->keeps_zeros);
+  return matrix->indptr && aux_keeps_zeros(transform);
 }
 
 /* Whether CSR rows can reach the first layer as lists: the noise too must leave zeros alone. */

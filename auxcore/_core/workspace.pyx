@@ -23,7 +23,7 @@ cdef double MOST_RELAYED_FLOATS = 1 << 22
 
 cdef inline bint repays_foreseeing(const aux_layer *first, double batch_entries) noexcept:
     """Reading each batch twice costs by the entry. The gain grows with the width of the rows that lie idle."""
-    return batch_entries <= first.inputs * min(2.0, 0.5 + <double>first.units / 128)
+    return batch_entries <= first.inputs * min(2.0, 0.5 + first.units / 128.0)
 
 
 cdef class Workspace:

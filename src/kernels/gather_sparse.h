@@ -17,7 +17,7 @@ static void expand_csr_row(const aux_matrix *matrix, const aux_transform *transf
       out[j] = transformed(transform, j, csr_lookup(matrix, begin, end, transform->source[j]));
     return;
   }
-  if (!transform || transform->keeps_zeros) memset(out, 0, (size_t)n * sizeof *out);
+  if (aux_keeps_zeros(transform)) memset(out, 0, (size_t)n * sizeof *out);
   else
     for (int j = 0; j < n; j++) out[j] = transformed(transform, j, 0);
   for (int64_t e = begin; e < end; e++) {

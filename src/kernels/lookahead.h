@@ -11,11 +11,6 @@ INLINE void prefetch_run(const float *start, int count) {
   for (int at = 0; at < count; at += AUX_CACHE_LINE / sizeof(float)) prefetch_to_l2((uintptr_t)(start + at));
 }
 
-/* For what is about to be read and written, and lies no further away than the second cache. */
-INLINE void prefetch_to_l1(uintptr_t start, int count) {
-  for (int at = 0; at < count; at += AUX_CACHE_LINE / sizeof(float)) __builtin_prefetch((const float *)start + at, 1, 3);
-}
-
 /* Up to two strips of AUX_UNIT_BLOCK columns. Without `one` there is no `other`. */
 typedef struct { const float *one, *other; ptrdiff_t stride; } strip_pair;
 

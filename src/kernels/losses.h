@@ -120,8 +120,10 @@ static void tall_loss(const aux_loss *loss, aux_selection selection, aux_span ro
   float values[TALL_LINES * LANES];
   int32_t labels[TALL_LINES * LANES];
   int row;
-  vstore_int(labels + ((rows.end - rows.begin - 1) & -LANES), (ivec){0}); /* for the lanes past the last row */
-  if (loss->labels) read_labels(loss, selection, rows, labels);
+  if (loss->labels) {
+    vstore_int(labels + ((rows.end - rows.begin - 1) & -LANES), (ivec){0}); /* for the lanes past the last row */
+    read_labels(loss, selection, rows, labels);
+  }
   for (row = rows.begin, line = lines; row < rows.end; row += LANES, line++) {
     const int count = aux_min(LANES, rows.end - row);
     if (loss->labels) mark_classes(vload_int(labels + row - rows.begin), loss->outputs, line->targets);

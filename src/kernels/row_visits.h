@@ -22,12 +22,10 @@ enum { DOTS_STRIDE = LANES * LANES + AUX_PAD };
 
 typedef enum { NO_DOTS, STORE_DOTS, ADD_DOTS } dots_use;
 
-/* A strip of weights. Only some are held beside its sums: the compiler would copy the rest to the stack. */
-typedef struct { const float *all; vec held[STRIP_VECTORS]; } weight_strip;
-#define HELD_VECTORS (REGISTERS - VECTORS - 5)
-
-INLINE void meet_row(const int VECTORS, const dots_use DOTS, float value, const float *delta,
-                     const weight_strip *weights, vec *gradient, float *dots) {
+/* `held` has the weights as vectors. Those with no register to stay in would be copied to the stack, so go unused. */
+INLINE void meet_row(const int VECTORS, const dots_use DOTS, float value, const float *delta, const float *weights,
+                     const vec *held, vec *gradient, float *dots) {
+  const int SPARE_REGISTERS = REGISTERS - VECTORS - 5;
   KEEP_IN_REGISTER(delta); /* one address register: indexed loads are slower */
   vec dot[2];
   if (DOTS == ADD_DOTS) dot[0] = vload(dots);
@@ -35,7 +33,7 @@ INLINE void meet_row(const int VECTORS, const dots_use DOTS, float value, const 
     vec loaded = DOTS ? vin_register(vload(delta + v * LANES)) : vload(delta + v * LANES);
     gradient[v] = vfma(vsplat(value), loaded, gradient[v]);
     if (!DOTS) continue;
-    const vec weight = v < HELD_VECTORS ? weights->held[v] : vload(weights->all + v * LANES);
+    const vec weight = v < SPARE_REGISTERS ? held[v] : vload(weights + v * LANES);
     dot[v % 2] = v == 1 || (v == 0 && DOTS == STORE_DOTS) ? weight * loaded : vfma(weight, loaded, dot[v % 2]);
   }
   if (DOTS) vstore(dots, VECTORS > 1 ? dot[0] + dot[1] : dot[0]);
@@ -44,18 +42,18 @@ INLINE void meet_row(const int VECTORS, const dots_use DOTS, float value, const 
 /* Returns where the next input's dots go. */
 INLINE float *meet_rows(const bool LISTED, const int VECTORS, const dots_use DOTS, const visit_plan *plan, ptrdiff_t i,
                         const float *weights, vec *gradient, float *dots) {
-  weight_strip strip = {.all = weights};
-  UNROLL for (int v = 0; DOTS && v < VECTORS; v++) strip.held[v] = vload(weights + v * LANES);
+  vec held[STRIP_VECTORS];
+  UNROLL for (int v = 0; DOTS && v < VECTORS; v++) held[v] = vload(weights + v * LANES);
   const float *delta = plan->delta.data;
   if (LISTED) {
     for (ptrdiff_t e = plan->by_input.begin[i], end = plan->by_input.end[i]; e < end; e++, dots += DOTS ? LANES : 0)
-      meet_row(VECTORS, DOTS, plan->by_input.value[e], delta + plan->by_input.index[e] * plan->delta.stride, &strip,
-               gradient, dots);
+      meet_row(VECTORS, DOTS, plan->by_input.value[e], delta + plan->by_input.index[e] * plan->delta.stride, weights,
+               held, gradient, dots);
     return dots;
   }
   const float *value = plan->dense.data + i;
   for (ptrdiff_t row = 0, at = 0; row < plan->rows; row++, at += DOTS ? DOTS_STRIDE : 0) {
-    meet_row(VECTORS, DOTS, *value, delta, &strip, gradient, dots + at);
+    meet_row(VECTORS, DOTS, *value, delta, weights, held, gradient, dots + at);
     value += plan->dense.stride, delta += plan->delta.stride;
   }
   return dots + (DOTS ? LANES : 0);
@@ -82,7 +80,7 @@ INLINE void update_strip(const aux_optimizer KIND, const bool ZERO, const int VE
 }
 
 /* A whole panel and packed deltas are regular. What is then constant frees registers and shortens addresses. */
-typedef enum { IRREGULAR, REGULAR_WITHOUT_DOTS, REGULAR_WITH_DOTS } visit_form;
+typedef enum { IRREGULAR, REGULAR_NO_DOTS, REGULAR_DOTS } visit_form;
 
 INLINE void visit_strip(const bool LISTED, const aux_optimizer KIND, const int VECTORS, const visit_form FORM,
                         const aux_update *shared_update, const panel_view *panel, const visit_plan *shared_plan,
@@ -92,8 +90,8 @@ INLINE void visit_strip(const bool LISTED, const aux_optimizer KIND, const int V
   plan.delta.data += column / VISIT_STRIP * plan.strip_step;
   KEEP_IN_REGISTER(plan.delta.data);
   const bool SEVERAL_STRIPS = AUX_PANEL / VISIT_STRIP > 1, adds = SEVERAL_STRIPS && column;
-  const bool has_dots = FORM ? FORM == REGULAR_WITH_DOTS : plan.dots != NULL;
-  const bool skips = LISTED && FORM != REGULAR_WITH_DOTS; /* a pass that goes back visits every input */
+  const bool has_dots = FORM ? FORM == REGULAR_DOTS : plan.dots != NULL;
+  const bool skips = LISTED && FORM != REGULAR_DOTS; /* a pass that goes back visits every input */
   const ptrdiff_t width = FORM ? AUX_PANEL : SEVERAL_STRIPS ? panel->width : VECTORS * LANES;
   const ptrdiff_t ahead = VECTORS_AHEAD / VECTORS;
   if (FORM) plan.delta.stride = VISIT_STRIP, plan.uses = NULL;
@@ -136,8 +134,8 @@ INLINE void visit_strips(const bool LISTED, const aux_optimizer KIND, const aux_
   int column = 0;
   for (; panel->width - column >= VISIT_STRIP; column += VISIT_STRIP)
     if (!regular) visit_strip(LISTED, KIND, STRIP_VECTORS, IRREGULAR, update, panel, plan, visits, column);
-    else if (plan->dots) visit_strip(LISTED, KIND, STRIP_VECTORS, REGULAR_WITH_DOTS, update, panel, plan, visits, column);
-    else visit_strip(LISTED, KIND, STRIP_VECTORS, REGULAR_WITHOUT_DOTS, update, panel, plan, visits, column);
+    else if (plan->dots) visit_strip(LISTED, KIND, STRIP_VECTORS, REGULAR_DOTS, update, panel, plan, visits, column);
+    else visit_strip(LISTED, KIND, STRIP_VECTORS, REGULAR_NO_DOTS, update, panel, plan, visits, column);
   UNROLL for (int vectors = 1; vectors < STRIP_VECTORS; vectors++)
     if (panel->width - column == vectors * LANES && vectors * LANES % AUX_PAD == 0)
       visit_strip(LISTED, KIND, vectors, IRREGULAR, update, panel, plan, visits, column);

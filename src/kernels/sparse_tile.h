@@ -1,6 +1,6 @@
 /* Weighted sums of the rows that lists of non-zeros name, in the dense tile's order, so with the same bits. */
 
-/* Eight sums in flight fill two multipliers with a latency of four. Wider strips than a panel would not fit the cache. */
+/* Eight sums in flight fill two multipliers with a latency of four, where a panel has that many vectors. */
 enum { STRIP_VECTORS = 8 * LANES < AUX_PANEL ? 8 : AUX_PANEL / LANES };
 
 /* Row r of c = row r of start + the sum, over list r, of value * b[index]. */
@@ -24,7 +24,7 @@ INLINE void sparse_strip(const int VECTORS, const fetch_kind FETCH, sparse_produ
   for (int row = 0; row < p.rows; row++, start += p.start.stride, c += p.c.stride) {
     vec sum[STRIP_VECTORS];
     UNROLL for (int v = 0; v < VECTORS; v++) sum[v] = vload(start + v * LANES);
-    if (FETCH) prefetch_to_l1((uintptr_t)c + 2 * (uintptr_t)p.c.stride * sizeof(float), VECTORS * LANES);
+    if (FETCH && row + 2 < p.rows) prefetch_to_write(c + 2 * p.c.stride, VECTORS * LANES);
     for (ptrdiff_t e = p.lists.begin[row], end = p.lists.end[row]; e < end; e++) {
       const vec value = vsplat(p.lists.value[e]);
       const float *weights = b + p.lists.index[e] * width;
