@@ -23,6 +23,9 @@ cdef class Pace:
         """Takes note of a run that did `work`, in steps or rows, and which the end of an epoch may have cut short."""
         if self.fixed or self.most == 1:
             return
+        if not self.is_warm:  # the first run also starts the threads and maps the memory
+            self.is_warm = True
+            return
         self.elapsed += seconds
         self.work += work
         cdef double cost = self.elapsed / self.work
