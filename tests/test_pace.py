@@ -5,13 +5,13 @@ import pytest
 from auxcore._core.pace import Pace
 
 
-def seconds_taken(most, step_seconds, steps, start_up=0):
+def seconds_taken(most, step_seconds, steps, start_up=0, epoch=10**9):
     """Without the start-up, which the first step takes on top."""
     pace, total = Pace(), 0
     pace.allow(most, False)
     while steps > 0:
         cost = step_seconds[pace.threads]
-        taken = min(steps, 1 + int(max(0, pace.seconds - start_up) / cost))
+        taken = min(steps, epoch, 1 + int(max(0, pace.seconds - start_up) / cost))
         pace.record(start_up + taken * cost, taken)
         steps, total, start_up = steps - taken, total + taken * cost, 0
     return total
@@ -31,4 +31,4 @@ def test_a_short_fit_with_long_steps_spends_none_on_a_trial():
 
 def test_a_slow_first_step_does_not_make_a_smaller_team_look_better():
     step_seconds = {1: 7e-4, 2: 4e-4}
-    assert seconds_taken(2, step_seconds, 100, start_up=0.02) < 1.05 * 100 * step_seconds[2]
+    assert seconds_taken(2, step_seconds, 100, start_up=0.02, epoch=40) < 1.05 * 100 * step_seconds[2]
