@@ -64,9 +64,9 @@ cdef inline ForwardCuts forward_cuts(const aux_layer *layer, int input_groups, i
                        block_cut(of_rows, side_by_side(layer.units, AUX_PANEL, ways)))
 
 
-cdef inline BackwardCuts backward_cuts(const aux_layer *layer, int input_groups, int panel_groups, bint is_first,
+cdef inline BackwardCuts backward_cuts(const aux_layer *layer, int input_groups, int panel_groups, bint may_cut_panels,
                                        int rows, int threads) noexcept nogil:
-    cdef int ways = panel_ways(layer.units, rows, threads) if is_first else group_ways(panel_groups, threads)
+    cdef int ways = panel_ways(layer.units, rows, threads) if may_cut_panels else group_ways(panel_groups, threads)
     cdef axis_cut inputs = between_teams(layer.inputs, AUX_PANEL if input_groups >= threads else AUX_PAD, ways, threads)
     cdef axis_cut units = side_by_side(layer.units, AUX_PANEL, ways)
     cdef axis_cut passed_back = side_by_side(layer.inputs, AUX_PAD, threads) if panel_groups else inputs

@@ -100,7 +100,7 @@ cdef void plan_step(Worker *me) noexcept nogil:
     cdef block_cut made = by_rows(rows, job.model.layers[0].inputs, threads)
     cdef const Stage *stage
     cdef LayerPlan *plan
-    cdef bint weights_may_cross, has_one_reader
+    cdef bint may_cut_panels, weights_may_cross, has_one_reader
     if 1 < threads <= job.copies:
         take_part(job, 0, index)
         job.shares += index * job.shares_size
@@ -111,7 +111,10 @@ cdef void plan_step(Worker *me) noexcept nogil:
         plan, stage = &me.plans[l], &job.stages[l]
         plan.forward, plan.backward = layer_to_run(job, &me.step, l), layer_to_run_back(job, &me.step, l)
         plan.forward_cuts = forward_cuts(&stage.layer, stage.input_groups, stage.panel_groups, rows, threads)
-        plan.backward_cuts = backward_cuts(&stage.layer, stage.input_groups, stage.panel_groups, l == 0, rows, threads)
+        # By panels, each thread sorts all of a sparse input's entries, which a narrow layer does not repay.
+        may_cut_panels = l == 0 and (stage.input.dense.data or stage.layer.units > 2 * AUX_PANEL)
+        plan.backward_cuts = backward_cuts(&stage.layer, stage.input_groups, stage.panel_groups, may_cut_panels, rows,
+                                           threads)
         plan.probed_rows, plan.probed_inputs = span_of(made.rows, index), span_of(made.columns, index)
         plan.probed_rows.end = min(plan.probed_rows.end, AUX_PROBED_ROWS)
         plan.input_made, made = made, plan.forward_cuts.output

@@ -149,7 +149,7 @@ static void take_idle_steps(const aux_update *step, const aux_update *end, const
   for (; step < end; step++) update_row(step, &panel, input, NULL, step->keep);
 }
 
-enum { IDLE_ROWS_AHEAD = 4 };
+enum { IDLE_ROWS_AHEAD = 8 };
 
 INLINE void prefetch_row(const panel_view *panel, int input) {
   prefetch_run(weight_row(panel, input), panel->width);
