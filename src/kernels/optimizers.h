@@ -39,14 +39,12 @@ INLINE void update_vector(const aux_optimizer kind, const bool ZERO, const aux_u
   }
 }
 
-enum { UPDATED_VECTORS = 8 };
-
 /* The step is g sqrt(above / below). That is a chain so long that the CPU would overlap only two or three vectors, so
  * each third of it is done for all before the next. vin_register keeps the compiler to this order. */
 INLINE void adadelta_vectors(const bool ZERO, const int COUNT, const aux_update *update, const vec *g, row_strip row,
                              int first, float keep) {
   const float decay = update->beta1, epsilon = update->epsilon;
-  vec step[UPDATED_VECTORS] = {0}, product[UPDATED_VECTORS];
+  vec step[STRIP_VECTORS] = {0}, product[STRIP_VECTORS];
   UNROLL for (int v = 0, j = first; v < COUNT; v++, j += LANES) {
     const vec square = mean_square(ZERO, vload(row.state + j), g[v], decay);
     const vec above = vload(row.second_state + j) + epsilon, below = square + epsilon;
@@ -61,7 +59,7 @@ INLINE void adadelta_vectors(const bool ZERO, const int COUNT, const aux_update 
   }
 }
 
-/* COUNT vectors from `first` on, at most UPDATED_VECTORS. */
+/* COUNT vectors from `first` on, at most STRIP_VECTORS. */
 INLINE void update_vectors(const aux_optimizer kind, const bool ZERO, const int COUNT, const aux_update *update,
                            const vec *g, row_strip row, int first, float keep) {
   if (kind == AUX_ADADELTA) adadelta_vectors(ZERO, COUNT, update, g, row, first, keep);
@@ -73,7 +71,7 @@ INLINE void update_vectors(const aux_optimizer kind, const bool ZERO, const int 
 INLINE int update_runs(const aux_optimizer kind, const int COUNT, const aux_update *update, const float *gradient,
                        row_strip row, int j, int width, float keep) {
   for (; width - j >= COUNT * LANES; j += COUNT * LANES) {
-    vec g[UPDATED_VECTORS];
+    vec g[STRIP_VECTORS];
     UNROLL for (int v = 0; v < COUNT; v++) g[v] = gradient ? vload(gradient + j + v * LANES) : vsplat(0);
     if (gradient) update_vectors(kind, false, COUNT, update, g, row, j, keep);
     else update_vectors(kind, true, COUNT, update, g, row, j, keep);
@@ -86,7 +84,7 @@ INLINE void update_row_with(const aux_optimizer kind, const aux_update *shared, 
                             int width, float keep) {
   const aux_update update = *shared; /* or each store would make the compiler read the constants again */
   int done = 0;
-  if (kind == AUX_ADADELTA) done = update_runs(kind, UPDATED_VECTORS, &update, gradient, row, 0, width, keep);
+  if (kind == AUX_ADADELTA) done = update_runs(kind, STRIP_VECTORS, &update, gradient, row, 0, width, keep);
   update_runs(kind, 1, &update, gradient, row, done, width, keep);
 }
 

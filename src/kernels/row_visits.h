@@ -71,7 +71,6 @@ INLINE row_strip strip_of_row(const aux_optimizer KIND, row_strip first, ptrdiff
 /* The prefetches go with the update's arithmetic, which leaves the load ports idle. */
 INLINE void update_strip(const aux_optimizer KIND, const bool ZERO, const int VECTORS, const aux_update *update,
                          const vec *gradient, row_strip own, row_strip later) {
-  _Static_assert((int)STRIP_VECTORS <= UPDATED_VECTORS, "a strip is updated at once");
   if (KIND != AUX_STORE_GRADIENT) {
     prefetch_run(later.weights, VECTORS * LANES), prefetch_run(later.state, VECTORS * LANES);
     if (aux_state_slots(KIND) > 1) prefetch_run(later.second_state, VECTORS * LANES);
