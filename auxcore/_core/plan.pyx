@@ -7,6 +7,7 @@ from auxcore._core.engine cimport *
 from auxcore._core.job cimport BY_SLICES, WHOLE, LayerPlan, Stage
 from auxcore._core.relay cimport block_cut, span_of
 from auxcore._core.team cimport panel_ways
+from auxcore._core.weight_lines cimport outgrows_caches
 
 cdef enum:
     MOST_GROUPS = 16
@@ -18,6 +19,13 @@ cdef int group_count(int most) noexcept:
     while 2 * groups <= min(most, MOST_GROUPS):
         groups *= 2
     return groups
+
+
+cdef bint repays_panel_groups(const aux_layer *layer, int rows) noexcept:
+    """Groups pass shares as wide as the inputs between cores, in place of the deltas and the weights."""
+    if outgrows_caches(layer) and 2 * layer.inputs > layer.units:  # then the weights come from memory either way
+        return layer.units >= 32 * rows
+    return layer.units >= 8 * rows and not is_small(layer, rows)
 
 
 cdef size_t plan_groups(Job *job, int batch_size) noexcept:
@@ -36,7 +44,7 @@ cdef size_t plan_groups(Job *job, int batch_size) noexcept:
         layer, stage = &job.model.layers[l], &job.stages[l]
         if panel_ways(layer.units, batch_size, 2) > 1:
             is_marginalized = job.marginalize and l == job.model.n_layers - 1  # the thin sweep knows no groups
-            if l and not is_marginalized and not is_small(layer, batch_size) and layer.units >= 8 * batch_size:
+            if l and not is_marginalized and repays_panel_groups(layer, batch_size):
                 stage.panel_groups = group_count(layer.units // max(GROUP_UNITS, 8 * batch_size))
         elif layer.inputs >= max(4 * AUX_PANEL, 2 * layer.units) and (
             input_is_by_panels or (layer.units > batch_size and not is_small(layer, batch_size))

@@ -23,9 +23,11 @@ static inline void evict_lines(float *start, int count) {
 static inline void evict_lines(float *start, int count) { (void)start, (void)count; }
 #endif
 
+/* Whether a layer is so large that its lines leave the caches by themselves. */
+static inline bool outgrows_caches(const aux_layer *layer) { return (int64_t)layer->inputs * layer->units > 1 << 20; }
+
 static inline void for_weights(void (*action)(float *, int), const aux_layer *layer, aux_span rows, aux_span units) {
-  enum { MOST_WEIGHTS = 1 << 20 }; /* the lines of a larger layer leave the caches by themselves */
-  if ((int64_t)layer->inputs * layer->units > MOST_WEIGHTS) return;
+  if (outgrows_caches(layer)) return;
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {
     const aux_block panel = aux_panel_rows(layer, first, rows.begin);
     action(panel.data, (rows.end - rows.begin) * (int)panel.stride);
