@@ -68,11 +68,12 @@ INLINE row_strip strip_of_row(const aux_optimizer KIND, row_strip first, ptrdiff
   return (row_strip){weights, state, second_state};
 }
 
-/* The prefetches go with the update's arithmetic, which leaves the load ports idle. */
+/* The prefetches go with the update's arithmetic, which leaves the load ports idle. Another core may have read
+ * the weights going forward. */
 INLINE void update_strip(const aux_optimizer KIND, const bool ZERO, const int VECTORS, const aux_update *update,
                          const vec *gradient, row_strip own, row_strip later) {
   if (KIND != AUX_STORE_GRADIENT) {
-    prefetch_run(later.weights, VECTORS * LANES), prefetch_run(later.state, VECTORS * LANES);
+    prefetch_to_write(later.weights, VECTORS * LANES), prefetch_run(later.state, VECTORS * LANES);
     if (aux_state_slots(KIND) > 1) prefetch_run(later.second_state, VECTORS * LANES);
   }
   update_vectors(KIND, ZERO, VECTORS, update, gradient, own, 0, update->keep);
