@@ -16,7 +16,7 @@ cdef class Pace:
     cpdef void allow(self, int most, bint fixed) noexcept:
         if most != self.most or fixed != self.fixed:
             self.threads = self.best = self.most = most
-            self.fixed, self.elapsed, self.work, self.trial_after = fixed, 0, 0, 10 * TRIAL
+            self.fixed, self.is_warm, self.elapsed, self.work, self.trial_after = fixed, False, 0, 0, 10 * TRIAL
             self.seconds = LONGEST_RUN if fixed or most == 1 else self.trial_after
 
     cpdef void record(self, double seconds, double work) noexcept:

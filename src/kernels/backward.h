@@ -72,14 +72,15 @@ static sweep_kind choose_sweep(const aux_backward *pass) {
   if (!pass->input.dense.data) return SPARSE_SWEEP;
   if (!pass->missed && (pass->variance_ratio || pass->units <= AUX_THIN_UNITS)) return THIN_SWEEP;
   const bool streams = aux_streams_weights(pass->inputs, pass->units), passes_back = pass->input_delta.data;
-  /* The wider a panel, the more arithmetic there is to each of the short sweep's sums across lanes. */
   const int width = aux_panel_width(pass->units, 0);
   int most_rows = width < AUX_PANEL ? 8 : streams ? 32 : 24;
+  /* The wider a panel, the more arithmetic there is to each of the short sweep's sums across lanes. */
   if (passes_back) most_rows = aux_min(12, streams ? width / 4 : width / 5);
   if (pass->tiles == AUX_TILES_AUTO && pass->rows <= most_rows && pass->update->kind != AUX_STORE_GRADIENT) {
     const float used = pass->density * (float)pass->rows, skipped = (float)pass->rows - used;
     const bool most_can_wait = pass->missed && used < 0.5f;
-    const float repays_listing = 3 + 128 / (float)aux_min(128, aux_padded(pass->units));
+    enum { WIDE_LAYER = 128 }; /* the narrower a layer is than this, the more rows it must skip */
+    const float repays_listing = 3 + WIDE_LAYER / (float)aux_min(WIDE_LAYER, aux_padded(pass->units));
     return most_can_wait || skipped > repays_listing ? SPARSE_SWEEP : SHORT_SWEEP;
   }
   tile_costs costs = {.listing = 1.2f, .per_entry = 3, .per_entry_vector = 2.2f, .dense_vector = 1};

@@ -90,7 +90,7 @@ static __attribute__((noinline)) void multiply_dense(const dense_product *p) {
   lookahead ahead =
       p->next ? look_ahead(p->next, p->next_floats, tiles * (size_t)p->depth) : (lookahead){(uintptr_t)p, 0};
   int column = 0;
-  /* So few rows fill the registers only with a wider tile. */
+  /* So few rows fill the registers only with a wider tile, as far as a panel allows. */
   UNROLL for (int rows = 1; rows <= 3; rows++) {
     const int VECTORS = aux_min(rows == 1 ? 8 : 2 * TILE_VECTORS, AUX_PANEL / LANES);
     for (; p->rows == rows && p->width - column >= VECTORS * LANES; column += VECTORS * LANES) {
