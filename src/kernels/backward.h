@@ -83,8 +83,8 @@ static sweep_kind choose_sweep(const aux_backward *pass) {
     const float repays_listing = 3 + WIDE_LAYER / (float)aux_min(WIDE_LAYER, aux_padded(pass->units));
     return most_can_wait || skipped > repays_listing ? SPARSE_SWEEP : SHORT_SWEEP;
   }
-  tile_costs costs = {.listing = 1.2f, .per_entry = 3, .per_entry_vector = 2.2f, .dense_vector = 1};
-  if (passes_back) costs = (tile_costs){.listing = 1.5f, .per_entry = 8, .per_entry_vector = 2.9f, .dense_vector = 2};
+  tile_costs costs = {.listing = 21, .per_entry = 1, .per_entry_vector = 1.7f, .dense_vector = 1};
+  if (passes_back) costs = (tile_costs){.listing = 30, .per_entry = 4, .per_entry_vector = 3, .dense_vector = 2};
   /* Only visits by row hide the update's trips to memory behind a few rows' arithmetic. */
   costs.dense_extra_rows = streams ? 8 : 3;
   return pass->density < break_even_density(pass->tiles, costs, pass->rows, pass->units) ? SPARSE_SWEEP : DENSE_SWEEP;

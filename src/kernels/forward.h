@@ -68,7 +68,7 @@ static void sparse_scores(const blocked_lists *in, aux_block panel, aux_block ne
 
 /* `units` starts at a panel. */
 static void forward(const aux_forward *pass, aux_span rows, aux_span units, float *scratch) {
-  static const tile_costs costs = {.listing = 0.6f, .per_entry = 3, .per_entry_vector = 1.7f, .dense_vector = 1,
+  static const tile_costs costs = {.listing = 13, .per_entry = 2, .per_entry_vector = 1.6f, .dense_vector = 1,
                                    .dense_extra_rows = 0.4f};
   const aux_layer *layer = pass->layer;
   const aux_span used = pass->only_inputs.end ? pass->only_inputs : (aux_span){0, layer->inputs};

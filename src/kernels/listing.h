@@ -15,15 +15,15 @@ static int count_nonzeros(aux_block values, aux_span rows, aux_span units) {
   return (int)vsum(vfloat(count));
 }
 
-/* Measured costs per input cell, in dense multiply-adds of one vector. The dense tile also pays for each visit to the
- * weights, as much as for `dense_extra_rows` more rows. */
+/* Measured costs, in dense multiply-adds of one vector: `listing` per vector of input cells, and the rest per cell. The
+ * dense tile also pays for each visit to the weights, as much as for `dense_extra_rows` more rows. */
 typedef struct { float listing, per_entry, per_entry_vector, dense_vector, dense_extra_rows; } tile_costs;
 
 /* The density below which the sparse tile is the cheaper. */
 static float break_even_density(aux_tiles tiles, tile_costs costs, int rows, int units) {
   if (tiles != AUX_TILES_AUTO) return tiles == AUX_TILES_SPARSE ? 2 : 0;
   float vectors = (float)aux_padded(units) / LANES, few_rows = 1 + costs.dense_extra_rows / (float)rows;
-  float saving = costs.dense_vector * vectors * few_rows - costs.listing;
+  float saving = costs.dense_vector * vectors * few_rows - costs.listing / LANES;
   return saving / (costs.per_entry + costs.per_entry_vector * vectors);
 }
 
