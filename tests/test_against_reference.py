@@ -141,6 +141,14 @@ def test_a_short_batch_trains_in_groups_as_it_would_whole(seed, widths, batch_si
     check_split("whole", p, seed, batch_size)
 
 
+@pytest.mark.parametrize(
+    ("inputs", "units", "batch_size", "groups"), [(1100, 1100, 34, 2), (1100, 1100, 35, 0), (600, 2000, 128, 2)]
+)
+def test_a_large_square_layer_goes_in_groups_only_with_a_very_short_batch(inputs, units, batch_size, groups):
+    p = random_problem(1, [5, inputs, units], batch_size)
+    assert runner_of(p, 1, batch_size).groups[1] == (0, groups)
+
+
 @pytest.mark.parametrize("outputs", [256, 1100])
 def test_a_short_batch_with_many_marginalized_outputs_trains_every_layer(outputs):
     p = random_problem(3, [5, outputs], 17)

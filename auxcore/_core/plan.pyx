@@ -23,7 +23,8 @@ cdef int group_count(int most) noexcept:
 
 cdef bint repays_panel_groups(const aux_layer *layer, int rows) noexcept:
     """Groups pass shares as wide as the inputs between cores, in place of the deltas and the weights."""
-    if outgrows_caches(layer) and 2 * layer.inputs > layer.units:  # then the weights come from memory either way
+    # Such weights come from memory either way, and such shares are over half as wide as the deltas.
+    if outgrows_caches(layer) and 2 * layer.inputs > layer.units:
         return layer.units >= 32 * rows
     return layer.units >= 8 * rows and not is_small(layer, rows)
 

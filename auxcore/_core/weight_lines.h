@@ -23,8 +23,12 @@ static inline void evict_lines(float *start, int count) {
 static inline void evict_lines(float *start, int count) { (void)start, (void)count; }
 #endif
 
-/* Whether a layer is so large that its lines leave the caches by themselves. */
-static inline bool outgrows_caches(const aux_layer *layer) { return (int64_t)layer->inputs * layer->units > 1 << 20; }
+/* Whether a layer is so large that its lines leave even the last cache by themselves. It also decides which layers go
+ * in groups, and so how sums are rounded. */
+static inline bool outgrows_caches(const aux_layer *layer) {
+  enum { MOST_WEIGHTS = 1 << 20 };
+  return (int64_t)layer->inputs * layer->units > MOST_WEIGHTS;
+}
 
 static inline void for_weights(void (*action)(float *, int), const aux_layer *layer, aux_span rows, aux_span units) {
   if (outgrows_caches(layer)) return;

@@ -15,8 +15,8 @@ static int count_nonzeros(aux_block values, aux_span rows, aux_span units) {
   return (int)vsum(vfloat(count));
 }
 
-/* Measured costs, in dense multiply-adds of one vector: `listing` per vector of input cells, and the rest per cell. The
- * dense tile also pays for each visit to the weights, as much as for `dense_extra_rows` more rows. */
+/* Costs measured with AVX2, in dense multiply-adds of one vector. `listing` is per vector of input cells. The dense
+ * tile also pays for each visit to the weights, as much as for `dense_extra_rows` more rows. */
 typedef struct { float listing, per_entry, per_entry_vector, dense_vector, dense_extra_rows; } tile_costs;
 
 /* The density below which the sparse tile is the cheaper. */

@@ -69,7 +69,7 @@ INLINE row_strip strip_of_row(const aux_optimizer KIND, row_strip first, ptrdiff
 }
 
 /* The prefetches go with the update's arithmetic, which leaves the load ports idle. Another core may have read
- * the weights going forward. */
+ * the weights going forward, so they are fetched for writing. */
 INLINE void update_strip(const aux_optimizer KIND, const bool ZERO, const int VECTORS, const aux_update *update,
                          const vec *gradient, row_strip own, row_strip later) {
   if (KIND != AUX_STORE_GRADIENT) {
