@@ -1,8 +1,8 @@
 """A training step for a small network with one wide hidden layer and a thin output, as in regression.
 
-Each thread keeps some panels of hidden units, with all their weights in its own memory, and reads the batch and takes
-the loss for itself. Only each panel's share of the scores passes between cores. The shares are added in order, so any
-number of threads gives the same bits.
+Each thread keeps some parts of the hidden units, two panels each, with all their weights in its own memory, and reads
+the batch and takes the loss for itself. Only each part's share of the scores passes between cores. The shares are
+added in order, so any number of threads gives the same bits.
 """
 
 from libc.string cimport memcpy
@@ -15,9 +15,10 @@ from auxcore._core.step cimport apply_loss, read_batch
 from auxcore._core.team cimport team_wait
 
 cdef enum:
-    CACHED_ROWS = 64  # a panel of so many activations stays in the first cache
-    FEWEST_UNITS = 3 * AUX_PANEL  # fewer would not repay a second thread
-    MOST_INPUT_CELLS = 1 << 13  # beyond this, a panel is work enough for several threads
+    CACHED_ROWS = 64  # a part of so many activations stays in the first cache
+    PART_UNITS = 2 * AUX_PANEL  # a single panel would not repay its calls and its share of the scores
+    FEWEST_UNITS = 3 * PART_UNITS // 2  # with a narrower second part, one thread would have most of the work
+    MOST_INPUT_CELLS = 1 << 13  # beyond this, a part is work enough for several threads
     MOST_HIDDEN_CELLS = 1 << 18  # each thread has room for them all
 
 
@@ -28,11 +29,11 @@ cdef void plan_panels(Job *job, int batch_size) noexcept:
     if aux_streams_weights(inputs, units) or inputs > MOST_INPUT_CELLS // (batch_size + 16):
         return
     if FEWEST_UNITS <= units <= MOST_HIDDEN_CELLS // (batch_size + 16):
-        job.split, job.parts = BY_PANELS, (units + AUX_PANEL - 1) // AUX_PANEL
+        job.split, job.parts = BY_PANELS, (units + PART_UNITS - 1) // PART_UNITS
 
 
 cdef inline aux_span own_units(const Job *job, const aux_team *me) noexcept nogil:
-    return aux_share(job.model.layers[0].units, AUX_PANEL, me.index, min(me.size, job.parts))
+    return aux_share(job.model.layers[0].units, PART_UNITS, me.index, min(me.size, job.parts))
 
 
 cdef void copy_run(Stage *to, Stage *source, size_t first, size_t end, size_t slots) noexcept nogil:
@@ -75,44 +76,44 @@ cdef void plan_step_by_panels(Worker *me) noexcept nogil:
     me.team, me.plans[0].units = team, own_units(&me.job, &team)
 
 
-cdef inline aux_span own_panels(const Worker *me) noexcept nogil:
+cdef inline aux_span own_parts(const Worker *me) noexcept nogil:
     cdef aux_span units = me.plans[0].units
-    return aux_span(units.begin // AUX_PANEL, (units.end + AUX_PANEL - 1) // AUX_PANEL)
+    return aux_span(units.begin // PART_UNITS, (units.end + PART_UNITS - 1) // PART_UNITS)
 
 
-cdef inline aux_span units_of(const Worker *me, int panel) noexcept nogil:
-    return aux_span(panel * AUX_PANEL, min((panel + 1) * AUX_PANEL, me.plans[0].units.end))
+cdef inline aux_span units_of(const Worker *me, int part) noexcept nogil:
+    return aux_span(part * PART_UNITS, min((part + 1) * PART_UNITS, me.plans[0].units.end))
 
 
-cdef inline aux_block share_of_scores(const Worker *me, int panel) noexcept nogil:
+cdef inline aux_block share_of_scores(const Worker *me, int part) noexcept nogil:
     """Two sets take turns, so that no thread need wait for the others to have read the last step's."""
-    return aux_block(aux_row(me.job.sums, panel + me.step.draw.step % 2 * me.job.parts), aux_padded(me.job.slice_rows))
+    return aux_block(aux_row(me.job.sums, part + me.step.draw.step % 2 * me.job.parts), aux_padded(me.job.slice_rows))
 
 
 cdef void run_forward(Worker *me) noexcept nogil:
-    cdef aux_span rows, panels = own_panels(me)
-    cdef int panel
+    cdef aux_span rows, parts = own_parts(me)
+    cdef int part
     read_batch(me)
-    for panel in range(panels.begin, panels.end):
+    for part in range(parts.begin, parts.end):
         rows.end = 0
         while rows.end < me.step.rows:
             rows = aux_span(rows.end, min(me.step.rows, rows.end + CACHED_ROWS))
             fetch_some(&me.fetcher)
-            me.job.kernels.forward(&me.plans[0].forward, rows, units_of(me, panel), me.scratch)
+            me.job.kernels.forward(&me.plans[0].forward, rows, units_of(me, part), me.scratch)
             fetch_some(&me.fetcher)
-            me.job.kernels.partial_scores(&me.plans[1].forward, rows, units_of(me, panel), share_of_scores(me, panel))
+            me.job.kernels.partial_scores(&me.plans[1].forward, rows, units_of(me, part), share_of_scores(me, part))
 
 
 cdef void finish_output(const Worker *me) noexcept nogil:
     cdef const aux_forward *output = &me.plans[1].forward
     cdef const float *share
     cdef float *scores = me.scratch
-    cdef int unit, panel, row
+    cdef int unit, part, row
     for unit in range(output.layer.units):
-        for panel in range(me.job.parts):
-            share = aux_row(share_of_scores(me, panel), unit)
+        for part in range(me.job.parts):
+            share = aux_row(share_of_scores(me, part), unit)
             for row in range(me.step.rows):
-                scores[row] = scores[row] + share[row] if panel else share[row]
+                scores[row] = scores[row] + share[row] if part else share[row]
         for row in range(me.step.rows):
             aux_row(output.output, row)[unit] = scores[row]
     if not output.raw:
@@ -124,13 +125,13 @@ cdef void run_backward(Worker *me) noexcept nogil:
     cdef const aux_kernels *kernels = me.job.kernels
     cdef aux_backward *hidden = &me.plans[0].backward
     cdef aux_backward *output = &me.plans[1].backward
-    cdef aux_span inputs = me.plans[0].updated_inputs, panels = own_panels(me)
-    cdef int panel
+    cdef aux_span inputs = me.plans[0].updated_inputs, parts = own_parts(me)
+    cdef int part
     hidden.update = output.update = me.step.update
-    for panel in range(panels.begin, panels.end):
-        output.variance_loss = me.job.variance_loss + panel * me.job.variance_stride  # whichever thread has the panel
+    for part in range(parts.begin, parts.end):
+        output.variance_loss = me.job.variance_loss + part * me.job.variance_stride  # whichever thread has the part
         fetch_some(&me.fetcher)
-        kernels.backward(output, units_of(me, panel), me.plans[1].units, me.scratch)
+        kernels.backward(output, units_of(me, part), me.plans[1].units, me.scratch)
     if hidden.input.dense.data:
         hidden.density = aux_density(kernels.count_nonzeros(hidden.input.dense, me.own_rows, inputs), hidden.rows,
                                      hidden.inputs)

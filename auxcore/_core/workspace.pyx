@@ -86,7 +86,7 @@ cdef class Workspace:
             else:
                 job.stages[0].missed = <int32_t *>self.own(panel_rows, np.int32)
 
-        # A panel adds only to its own units' entries, so there the gap alone keeps the parts apart.
+        # A part adds only to its own units' entries, so there the gap alone keeps the parts apart.
         cdef size_t hidden = aux_padded(model.layers[layers - 1].inputs)
         job.variance_stride = SHORT_GAP + (0 if job.split == BY_PANELS else hidden) if job.marginalize else 0
         self.variance_size = (job.parts - 1) * job.variance_stride + hidden if job.marginalize else 0
