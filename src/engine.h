@@ -149,6 +149,8 @@ typedef struct {
   void (*partial_scores)(const aux_forward *, aux_span rows, aux_span inputs, aux_block by_unit);
   void (*add_scores)(const aux_forward *, aux_span rows, aux_block shares, int groups, int group_rows);
   void (*activate)(const aux_forward *, aux_span rows, aux_span units);
+  aux_batch (*activate_samples)(const aux_forward *, const aux_layer *reader, aux_block scores, const int64_t *source,
+                                int rows, float *scratch);
   void (*softmax)(aux_block, int rows, int units);
   void (*output_variance)(const aux_layer *, const float *ratio, aux_block input, int rows, aux_block variance);
   void (*loss)(const aux_loss *, aux_selection, aux_span rows, aux_block scores, const float *row_weight,

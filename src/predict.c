@@ -70,7 +70,8 @@ static int last_shared_layer(const aux_request *request) {
 
 typedef struct {
   const aux_request *request;
-  aux_batch input;
+  aux_batch input; /* of first_layer */
+  int first_layer;
   float *blocks, *scratch;
   size_t block_size;
   aux_draw draw;
@@ -80,14 +81,14 @@ static aux_forward layer_pass(const run_state *run, int l) {
   const aux_layer *layer = &run->request->model->layers[l];
   aux_batch below = {.dense = {run->blocks + (size_t)(1 - l % 2) * run->block_size, aux_stride(layer->inputs)}};
   return (aux_forward){.layer = layer, .position = l + 1, .tiles = run->request->tiles, .draw = &run->draw,
-                       .input = l ? below : run->input,
+                       .input = l > run->first_layer ? below : run->input,
                        .output = {run->blocks + (size_t)(l % 2) * run->block_size, aux_stride(layer->units)}};
 }
 
-/* Layers `first` to `last`, of which the last may be left as raw scores. */
-static void run_layers(const run_state *run, int first, int last, bool raw, int rows) {
+/* The layers up to `last`, which may be left as raw scores. */
+static void run_layers(const run_state *run, int last, bool raw, int rows) {
   const aux_team *team = run->request->team;
-  for (int l = first; l <= last; l++) {
+  for (int l = run->first_layer; l <= last; l++) {
     aux_forward pass = layer_pass(run, l);
     pass.raw = raw && l == last;
     aux_span units = aux_share(pass.layer->units, AUX_PANEL, team ? team->index : 0, team ? team->size : 1);
@@ -105,17 +106,12 @@ static bool read_input(const run_state *run, aux_selection selection, int rows) 
   return true;
 }
 
-/* Fills layer l's block from its shared scores, a few rows at a time so that they are activated in cache. */
-static void resume_from_scores(const run_state *run, int l, const float *scores, const int64_t *source, int rows) {
-  enum { AT_ONCE = 4 };
-  aux_forward pass = layer_pass(run, l);
-  for (int first = 0; first < rows; first += AT_ONCE) {
-    aux_span some = {first, aux_min(first + AT_ONCE, rows)};
-    for (int row = some.begin; row < some.end; row++)
-      memcpy(aux_row(pass.output, row), scores + source[row] * pass.output.stride,
-             (size_t)pass.output.stride * sizeof(float));
-    run->request->kernels->activate(&pass, some, (aux_span){0, pass.layer->units});
-  }
+/* From here on, the layer after l is the first. */
+static void resume_from_scores(run_state *run, int l, const int64_t *source, int rows) {
+  const aux_forward pass = layer_pass(run, l);
+  const aux_block scores = {run->blocks + 2 * run->block_size, pass.output.stride};
+  run->input = run->request->kernels->activate_samples(&pass, pass.layer + 1, scores, source, rows, run->scratch);
+  run->first_layer = l + 1;
 }
 
 static bool write_output(const run_state *run, int rows, size_t first_row) {
@@ -146,7 +142,7 @@ aux_status aux_run(const aux_request *request, aux_selection selection, int coun
   int shared = last_shared_layer(request);
   if (shared >= 0) {
     if (!read_input(&run, selection, count)) return AUX_INPUT_NOT_FINITE;
-    run_layers(&run, 0, shared, true, count);
+    run_layers(&run, shared, true, count);
     aux_block scores = layer_pass(&run, shared).output;
     memcpy(run.blocks + 2 * run.block_size, scores.data, (size_t)(count * scores.stride) * sizeof(float));
   }
@@ -160,9 +156,9 @@ aux_status aux_run(const aux_request *request, aux_selection selection, int coun
       int own_row = (int)((done + i) / samples);
       source[i] = shared >= 0 ? own_row : aux_selected(selection, own_row);
     }
-    if (shared >= 0) resume_from_scores(&run, shared, run.blocks + 2 * run.block_size, source, rows);
+    if (shared >= 0) resume_from_scores(&run, shared, source, rows);
     else if (!read_input(&run, samples > 1 ? (aux_selection){source, 0} : selection, rows)) return AUX_INPUT_NOT_FINITE;
-    run_layers(&run, shared + 1, last, request->raw, rows);
+    run_layers(&run, last, request->raw, rows);
     if (team && team->index > 0) break;
     if (!write_output(&run, rows, (size_t)row)) return AUX_OUTPUT_NOT_FINITE;
   }

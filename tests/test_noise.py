@@ -172,6 +172,27 @@ def test_masks_are_fresh_unless_seeded():
     assert losses == [network.loss_and_gradient(X, y, step=step)[0] for step in range(4)]
 
 
+@pytest.mark.parametrize("with_variance", [False, True])
+@pytest.mark.parametrize("above", [[], [Layer(2)], [Layer(500, noise=Dropout(0.5))]])
+@pytest.mark.parametrize("most_on", [0, 40, 100, 101, 300])
+def test_samples_do_not_depend_on_whether_only_the_units_that_are_on_are_drawn(
+    instruction_set, most_on, above, with_variance
+):
+    """That is done where up to a third of a row's units are on."""
+    noises = [Dropout(np.linspace(0, 0.5, 300)), Dropout(0.1)]
+    network = Network(1, [Layer(300, noise=noises), *above, Layer(7, "identity")], seed=0)
+    ranks = np.random.default_rng(0).permutation(300)
+    network.set_weights([(np.ones((1, 300)), -1.0 * ranks), *network.get_weights()[1:]])
+    X = np.linspace(0, most_on, 23)[:, None]
+
+    def samples(**choices):
+        with runtime.override(**choices):
+            [(_, values)] = network.sample_blocks(X, 31, seed=1, with_variance=with_variance)
+        return values
+
+    assert_array_equal(samples(), samples(tiles="dense"))
+
+
 def test_shared_masks_make_samples_independent_of_a_rows_place():
     network, (X, _) = classifier(), labelled(300)
     together = network.sample(X, 5, seed=1, shared_masks=True)

@@ -30,6 +30,17 @@ static blocked_lists cut_lists(aux_lists lists, int rows, int inputs, bool alike
   return in;
 }
 
+/* Streaming weights push the lists out of cache. In the order that the tile reads them, the hardware fetches them. */
+static void line_up_lists(blocked_lists *in, float *scratch) {
+  const aux_lists from = in->lists, to = in->lists = take_lists(&scratch, in->blocks * in->rows, in->entries);
+  for (int list = 0, at = 0; list < in->blocks * in->rows; at = to.end[list++]) {
+    const int count = from.end[list] - from.begin[list];
+    memcpy(to.index + at, from.index + from.begin[list], (size_t)count * sizeof *to.index);
+    memcpy(to.value + at, from.value + from.begin[list], (size_t)count * sizeof *to.value);
+    to.begin[list] = at, to.end[list] = at + count;
+  }
+}
+
 /* A block's lists lie one after another, in the order that the tile reads them. */
 static blocked_lists list_in_blocks(aux_block dense, int rows, int inputs, float density, bool alike, float *scratch) {
   blocked_lists in = plan_blocks(rows, inputs, (size_t)(density * (float)rows * (float)inputs), alike);
@@ -90,6 +101,9 @@ static void forward(const aux_forward *pass, aux_span rows, aux_span units, floa
     aux_lists lists = pass->input.lists;
     lists.begin += rows.begin, lists.end += rows.begin;
     blocked = cut_lists(lists, count, inputs, alike, (int32_t *)scratch);
+    const bool copy_fits = 2 * blocked.entries <= (size_t)count * (size_t)(units.end - units.begin);
+    if (streams && blocked.blocks > 1 && copy_fits)
+      line_up_lists(&blocked, scratch + aux_padded((blocked.blocks + 1) * count));
   }
 
   const aux_block output = {aux_row(pass->output, rows.begin), pass->output.stride};

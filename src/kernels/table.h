@@ -22,6 +22,7 @@
 #include "foreseen.h"
 #include "thin.h"
 #include "forward.h"
+#include "samples.h"
 #include "input_deltas.h"
 #include "row_visits.h"
 #include "backward_sparse.h"
@@ -37,6 +38,7 @@ const aux_kernels TABLE = {
     .corrupt_input = corrupt_input,
     .forward = forward,
     .activate = activate,
+    .activate_samples = activate_samples,
     .softmax = softmax,
     .output_variance = output_variance,
 #ifndef AUX_PREDICTION_ONLY

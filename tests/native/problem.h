@@ -146,6 +146,16 @@ static void add_targets(problem *p, int rows) {
   p->loss.targets = in_random_layout(p->targets, rows, outputs);
 }
 
+/* The first layer becomes one whose samples are drawn as lists. */
+static void leave_few_units_on(problem *p) {
+  aux_layer *layer = p->layers;
+  aux_noise *dropout = NEW(aux_noise, 1);
+  *dropout = (aux_noise){.kind = AUX_DROPOUT, .weight = per_unit(layer->units, 1, 2), .rate = per_unit(layer->units, 0, 0.1)};
+  EACH(j, layer->units) p->weights[0][layer->inputs * layer->units + j] = j % 3 == 2 ? 1 : -8;
+  layer->weights = to_panels(p->weights[0], layer);
+  layer->activation = AUX_RELU, layer->noise = (aux_noise_stack){1, dropout}, p->model.input_noise.count = 0;
+}
+
 static problem *random_problem(int seed) {
   static const int widths[] = {1, 2, 3, 5, 15, 16, 17, 33, 64, 65, 129, 170}, row_counts[] = {1, 2, 7, 8, 17, 33, 70};
   static const aux_activation hidden[] = {AUX_RELU, AUX_RELU, AUX_IDENTITY, AUX_SIGMOID, AUX_TANH, AUX_SILU};
@@ -165,6 +175,7 @@ static problem *random_problem(int seed) {
   /* Deltas worth packing, with a short last band and a narrow last panel; lists cut into the most blocks. */
   if (seed == 5) n = 2, width[0] = 3, width[1] = 170, width[2] = 209, p->rows = 257, p->short_rows = 256;
   if (seed == 6) n = 1, width[0] = 48 * AUX_MAX_DEPTH_BLOCKS, width[1] = 17, p->rows = 3, p->short_rows = 1;
+  if (seed == 7) n = 2, width[0] = 3, width[1] = 258, width[2] = 513, p->rows = 2, p->short_rows = 1;
 
   p->loss.kind = (aux_loss_kind)(seed % 6), p->loss.outputs = width[n];
   p->marginalize = p->loss.kind == AUX_SQUARED && n > 1 && below(3);
@@ -177,6 +188,7 @@ static problem *random_problem(int seed) {
     if (l + 1 < n) p->layers[l].noise = random_stack(width[l + 1]);
   }
   p->model = (aux_model){.n_layers = n, .layers = p->layers, .input_noise = random_stack(width[0])};
+  if (seed == 7) leave_few_units_on(p);
   if (n > 1) p->model.variance_ratio = per_unit(width[n - 1], 0, 1);
   add_inputs(p, p->rows);
   add_targets(p, p->rows);
