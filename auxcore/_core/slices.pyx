@@ -21,6 +21,7 @@ cdef enum:
     MOST_PARTS = 64
     MOST_WEIGHTS = 1 << 20  # beyond this, a part's gradient would not stay in cache
     SLICE_ROWS = 256  # enough to repay a visit to the stored gradient
+    MOST_CELLS_A_ROW = 1024  # wider slices are half as tall, to stay nearer the core
     ROW_GRAIN = 16  # the loss takes so many rows at once
     FEWEST_ROWS = 2 * ROW_GRAIN
 
@@ -39,7 +40,8 @@ cdef void plan_slices(Job *job, int batch_size, double weights) noexcept:
     job.split, job.parts = BY_SLICES, 2
     while 2 * job.parts <= min(MOST_PARTS, batch_size // SLICE_ROWS, cells / weights / 2):
         job.parts *= 2
-    job.slice_rows = min(SLICE_ROWS, aux_padded((batch_size + job.parts - 1) // job.parts))
+    cdef int most_rows = SLICE_ROWS if cells / batch_size <= MOST_CELLS_A_ROW else SLICE_ROWS // 2
+    job.slice_rows = min(most_rows, aux_padded((batch_size + job.parts - 1) // job.parts))
 
 
 cdef void store_gradient(const Worker *whole, int part, int parts, aux_team crew, int crew_number) noexcept nogil:
