@@ -32,3 +32,13 @@ def test_a_short_fit_with_long_steps_spends_none_on_a_trial():
 def test_a_slow_first_step_does_not_make_a_smaller_team_look_better():
     step_seconds = {1: 7e-4, 2: 4e-4}
     assert seconds_taken(2, step_seconds, 100, start_up=0.02, epoch=40) < 1.05 * 100 * step_seconds[2]
+
+
+def test_a_new_limit_starts_with_a_run_that_is_not_counted():
+    pace = Pace()
+    for most in (2, 4):
+        pace.allow(most, False)
+        pace.record(1, 100)
+        assert pace.threads == most
+        pace.record(1, 100)
+        assert pace.threads == most // 2

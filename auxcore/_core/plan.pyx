@@ -12,6 +12,7 @@ from auxcore._core.weight_lines cimport outgrows_caches
 cdef enum:
     MOST_GROUPS = 16
     GROUP_UNITS = 16 * AUX_PANEL  # beyond two groups, each has at least this many
+    UNITS_A_ROW = 8  # the fewest that repay a group of panels, for each row of the batch
 
 
 cdef int group_count(int most) noexcept:
@@ -26,7 +27,7 @@ cdef bint repays_panel_groups(const aux_layer *layer, int rows) noexcept:
     # Such weights come from memory either way, and such shares are over half as wide as the deltas.
     if outgrows_caches(layer) and 2 * layer.inputs > layer.units:
         return layer.units >= 32 * rows
-    return layer.units >= 8 * rows and not is_small(layer, rows)
+    return layer.units >= UNITS_A_ROW * rows and not is_small(layer, rows)
 
 
 cdef size_t plan_groups(Job *job, int batch_size) noexcept:
@@ -46,7 +47,7 @@ cdef size_t plan_groups(Job *job, int batch_size) noexcept:
         if panel_ways(layer.units, batch_size, 2) > 1:
             is_marginalized = job.marginalize and l == job.model.n_layers - 1  # the thin sweep knows no groups
             if l and not is_marginalized and repays_panel_groups(layer, batch_size):
-                stage.panel_groups = group_count(layer.units // max(GROUP_UNITS, 8 * batch_size))
+                stage.panel_groups = group_count(layer.units // max(GROUP_UNITS, UNITS_A_ROW * batch_size))
         elif layer.inputs >= max(4 * AUX_PANEL, 2 * layer.units) and (
             input_is_by_panels or (layer.units > batch_size and not is_small(layer, batch_size))
         ) and (l or not aux_input_stays_sparse(job.model, &job.input, True)):
