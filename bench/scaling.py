@@ -34,7 +34,7 @@ def epoch_seconds(model: AuxMLPClassifier, X: np.ndarray, y: np.ndarray, threads
 def report_threads(X: np.ndarray, y: np.ndarray) -> None:
     model = AuxMLPClassifier(**PAPER, **PLAIN, max_iter=1, warm_start=True).fit(X, y)
     # Taking turns, so that both see the same sparsity and the same machine.
-    turns = [[epoch_seconds(model, X[:6400], y[:6400], threads) for threads in (1, 2)] for _ in range(5)]
+    turns = [[epoch_seconds(model, X[:6400], y[:6400], threads) for threads in (1, 2)] for _ in range(25)]
     one, two = np.median(turns, axis=0) / 50
     serial = max(0.0, 2 * two / one - 1)
     print(f"one thread {one * 1e3:.2f} ms a step, two {two * 1e3:.2f} ms: {one / two:.2f}x")
