@@ -33,12 +33,7 @@ static blocked_lists cut_lists(aux_lists lists, int rows, int inputs, bool alike
 /* Streaming weights push the lists out of cache. In the order that the tile reads them, the hardware fetches them. */
 static void line_up_lists(blocked_lists *in, float *scratch) {
   const aux_lists from = in->lists, to = in->lists = take_lists(&scratch, in->blocks * in->rows, in->entries);
-  for (int list = 0, at = 0; list < in->blocks * in->rows; at = to.end[list++]) {
-    const int count = from.end[list] - from.begin[list];
-    memcpy(to.index + at, from.index + from.begin[list], (size_t)count * sizeof *to.index);
-    memcpy(to.value + at, from.value + from.begin[list], (size_t)count * sizeof *to.value);
-    to.begin[list] = at, to.end[list] = at + count;
-  }
+  for (int list = 0, at = 0; list < in->blocks * in->rows; at = to.end[list++]) copy_list(&from, list, &to, list, at);
 }
 
 /* A block's lists lie one after another, in the order that the tile reads them. */

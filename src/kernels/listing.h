@@ -38,6 +38,14 @@ INLINE int list_nonzeros(const float *values, aux_span some, const aux_lists *li
   return lists->end[list] = at;
 }
 
+/* Appends a copy of list `source` as list `list`, at `at`. */
+INLINE void copy_list(const aux_lists *from, int source, const aux_lists *to, int list, int at) {
+  const int begin = from->begin[source], count = from->end[source] - begin;
+  memcpy(to->index + at, from->index + begin, (size_t)count * sizeof *to->index);
+  memcpy(to->value + at, from->value + begin, (size_t)count * sizeof *to->value);
+  to->begin[list] = at, to->end[list] = at + count;
+}
+
 /* Lays out `count` lists with room for `entries`, and moves `scratch` past them. */
 static aux_lists take_lists(float **scratch, int count, size_t entries) {
   int32_t *begin = (int32_t *)*scratch, *end = begin + aux_padded(count), *index = end + aux_padded(count);

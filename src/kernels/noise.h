@@ -113,11 +113,15 @@ static void remove_dropped(noise_site site, aux_lists lists, int row) {
   lists.end[row] = kept;
 }
 
-/* Dropout on one list of non-zeros. */
-static void drop_listed(noise_site site, aux_lists lists, int row) {
-  const float *gain = site.draw->random ? site.noise->weight : site.noise->mean_gain;
-  if (site.draw->random) remove_dropped(site, lists, row);
-  for (int e = lists.begin[row], end = lists.end[row]; gain && e < end; e++) lists.value[e] *= gain[lists.index[e]];
+/* A stack's dropouts on one list of non-zeros. */
+static void drop_listed(const aux_noise_stack *stack, const aux_draw *draw, int position, aux_lists lists, int row) {
+  for (int place = 0; place < stack->count; place++) {
+    const aux_noise *noise = &stack->noises[place];
+    if (noise->kind != AUX_DROPOUT) continue;
+    const float *gain = draw->random ? noise->weight : noise->mean_gain;
+    if (draw->random) remove_dropped((noise_site){noise, draw, position, place}, lists, row);
+    for (int e = lists.begin[row], end = lists.end[row]; gain && e < end; e++) lists.value[e] *= gain[lists.index[e]];
+  }
 }
 
 static void add_mean_kick(noise_site site, aux_block values, aux_span rows, int units) {
@@ -129,15 +133,13 @@ static void add_mean_kick(noise_site site, aux_block values, aux_span rows, int 
 /* The input is an identity layer whose noises apply in the order given. */
 static void corrupt_input(const aux_noise_stack *stack, int units, const aux_draw *draw, aux_span rows,
                           const aux_batch *batch) {
+  if (!batch->dense.data) {
+    for (int row = rows.begin; stack->count && row < rows.end; row++) drop_listed(stack, draw, 0, batch->lists, row);
+    return;
+  }
   for (int place = 0; place < stack->count; place++) {
-    noise_site site = {&stack->noises[place], draw, 0, place};
-    if (!batch->dense.data) {
-      for (int row = rows.begin; site.noise->kind == AUX_DROPOUT && row < rows.end; row++)
-        drop_listed(site, batch->lists, row);
-    } else if (site.noise->kind == AUX_KICK && !draw->random) {
-      add_mean_kick(site, batch->dense, rows, units);
-    } else {
-      apply_noise(site, batch->dense, (aux_block){0}, rows, (aux_span){0, units});
-    }
+    const noise_site site = {&stack->noises[place], draw, 0, place};
+    if (site.noise->kind == AUX_KICK && !draw->random) add_mean_kick(site, batch->dense, rows, units);
+    else apply_noise(site, batch->dense, (aux_block){0}, rows, (aux_span){0, units});
   }
 }

@@ -1,15 +1,15 @@
 /* Samples of a row share their scores up to the first noisy layer. This gives each sample that layer's output.
  * Sample r of a block belongs to row source[r] of the scores. */
 
-/* Where a ReLU leaves few units on, only those need random numbers. Gives up at a row that has too many.
- * The lists use the output block's memory, which has room for a third of a wide layer's units. */
+/* Where a ReLU leaves few units on, only those need random numbers. The lists use the output block's memory,
+ * which has room for a third of a wide layer's units. Gives up once the rows so far outgrow their share of it. */
 static bool list_samples(const aux_forward *pass, aux_block scores, const int64_t *source, int rows, aux_lists *lists,
                          float *scratch) {
   enum { FEWEST_UNITS = 256 };
-  const int units = pass->layer->units, most_on = units / 3;
+  const int units = pass->layer->units, room_a_row = units / 3;
   if (units < FEWEST_UNITS || !starts_with_plain_relu(pass)) return false;
   float *memory = pass->output.data;
-  *lists = take_lists(&memory, rows, (size_t)rows * (size_t)most_on);
+  *lists = take_lists(&memory, rows, (size_t)rows * (size_t)room_a_row);
   const aux_lists on = take_lists(&scratch, 1, (size_t)aux_padded(units));
   const aux_block rectified = {scratch, 0};
   for (int row = 0, at = 0; row < rows; at = lists->end[row++]) {
@@ -17,13 +17,11 @@ static bool list_samples(const aux_forward *pass, aux_block scores, const int64_
       memcpy(rectified.data, aux_row(scores, (int)source[row]), (size_t)aux_padded(units) * sizeof(float));
       activate_with(AUX_RELU, rectified, (aux_block){0}, (aux_span){0, 1}, (aux_span){0, units});
       clear_padding(rectified, (aux_span){0, 1}, units);
-      if (list_nonzeros(rectified.data, (aux_span){0, units}, &on, 0, 0) > most_on) return false;
+      list_nonzeros(rectified.data, (aux_span){0, units}, &on, 0, 0);
     }
-    memcpy(lists->index + at, on.index, (size_t)on.end[0] * sizeof *on.index);
-    memcpy(lists->value + at, on.value, (size_t)on.end[0] * sizeof *on.value);
-    lists->begin[row] = at, lists->end[row] = at + on.end[0];
-    for (int place = 0; place < pass->layer->noise.count; place++)
-      drop_listed((noise_site){&pass->layer->noise.noises[place], pass->draw, pass->position, place}, *lists, row);
+    if (at + on.end[0] > (row + 1) * room_a_row) return false;
+    copy_list(&on, 0, lists, row, at);
+    drop_listed(&pass->layer->noise, pass->draw, pass->position, *lists, row);
   }
   return true;
 }
