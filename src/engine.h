@@ -99,7 +99,7 @@ typedef struct {
 
 /* A run of steps whose batches are known beforehand: see foreseen.h. */
 typedef struct {
-  uint32_t *uses; /* [panel][input]: a bit for each step that reads the input, and one for the run's end; may be NULL */
+  uint32_t *uses; /* for each input, a bit for each step that reads the input, and one for the run's end; may be NULL */
   const aux_update *updates;
   int steps;
 } aux_foreseen;
@@ -159,7 +159,7 @@ typedef struct {
   void (*backward)(const aux_backward *, aux_span inputs, aux_span units, float *scratch);
   void (*finish_deltas)(const aux_backward *, aux_span inputs);
   void (*catch_up)(const aux_backward *, aux_span inputs, aux_span units, bool all);
-  void (*foresee)(const aux_backward *, aux_span inputs, aux_span units);
+  void (*foresee)(const aux_backward *, aux_span inputs);
   void (*go_to_first_uses)(const aux_backward *, aux_span inputs, aux_span units);
   void (*apply_gradients)(const aux_backward *, aux_span rows, aux_span units, aux_block gradients, int count);
   void (*limit_norms)(const aux_backward *, aux_span units, float max_norm);

@@ -35,12 +35,12 @@ cdef inline int group_ways(int groups, int threads) noexcept nogil:
 
 
 cdef inline axis_cut side_by_side(int count, int grain, int ways) noexcept nogil:
-    return axis_cut(count, grain, 1, ways)
+    return axis_cut(count, grain, 1, ways, NULL, 0)
 
 
 cdef inline axis_cut between_teams(int count, int grain, int ways, int threads) noexcept nogil:
     """A part for each `ways` threads that stand side by side on the other axis."""
-    return axis_cut(count, grain, ways, threads if ways == 1 else threads // ways)
+    return axis_cut(count, grain, ways, threads if ways == 1 else threads // ways, NULL, 0)
 
 
 cdef inline axis_cut uncut(int count) noexcept nogil:

@@ -144,7 +144,7 @@ cdef extern from "engine.h" nogil:
         void backward(const aux_backward *, aux_span, aux_span, float *) noexcept nogil
         void finish_deltas(const aux_backward *, aux_span) noexcept nogil
         void catch_up(const aux_backward *, aux_span, aux_span, bint) noexcept nogil
-        void foresee(const aux_backward *, aux_span, aux_span) noexcept nogil
+        void foresee(const aux_backward *, aux_span) noexcept nogil
         void go_to_first_uses(const aux_backward *, aux_span, aux_span) noexcept nogil
         void apply_gradients(const aux_backward *, aux_span, aux_span, aux_block, int) noexcept nogil
         void limit_norms(const aux_backward *, aux_span, float) noexcept nogil

@@ -8,6 +8,7 @@ from libc.math cimport INFINITY, pow, sqrt
 from libc.stdint cimport int64_t, uint64_t
 
 from auxcore._core cimport runtime
+from auxcore._core.balance cimport mark_parts, publish_effort
 from auxcore._core.engine cimport *
 from auxcore._core.job cimport BY_PANELS, BY_SLICES, WHOLE, Job, LayerPlan, Step, Worker
 from auxcore._core.matrix cimport Matrix, address
@@ -15,7 +16,7 @@ from auxcore._core.model cimport Model
 from auxcore._core.next_batch cimport batch_fetcher, fetcher_of, only_rows
 from auxcore._core.pace cimport Pace
 from auxcore._core.panels cimport move_own_weights, plan_step_by_panels, train_step_by_panels
-from auxcore._core.plan cimport plan_step
+from auxcore._core.plan cimport plan_layers, plan_step
 from auxcore._core.slices cimport train_step_by_slices
 from auxcore._core.step cimport catch_up, limit_norms, read_batch, train_step
 from auxcore._core.targets cimport Targets
@@ -162,6 +163,7 @@ cdef class EpochRunner:
             move_own_weights(self.job, &team, self.workspace.slots, False)
             plan_step_by_panels(&me)
         elif self.job.split == WHOLE:
+            mark_parts(&me)
             plan_step(&me)
         if self.job.foreseen.uses:
             self.foresee_run(&me)
@@ -184,7 +186,11 @@ cdef class EpochRunner:
             if team.index == 0 and (team.size > 1 or by_panels or batch % between_looks == 0):
                 if wall_seconds() > deadline:
                     self.stop_before = batch
+            if me.can_balance:
+                publish_effort(&me, self.work)
             team_wait(&team)
+            if me.can_balance and mark_parts(&me):
+                plan_layers(&me)
         if by_panels:
             move_own_weights(self.job, &team, self.workspace.slots, True)
         if self.job.stages[0].missed:
@@ -201,13 +207,14 @@ cdef class EpochRunner:
     cdef void foresee_run(self, Worker *me) noexcept nogil:
         """See foreseen.h. A team shares its lists of sparse input."""
         cdef LayerPlan *first = me.plans
+        cdef aux_span inputs = aux_share(first.backward.inputs, AUX_PAD, me.team.index, me.team.size)
         cdef int64_t batch
         for batch in range(self.next_batch, self.stop_before):
             self.turn_to(&me.step, batch)
             read_batch(me)
             team_wait(&me.team)
             first.backward.update = me.step.update
-            me.job.kernels.foresee(&first.backward, first.updated_inputs, first.updated_units)
+            me.job.kernels.foresee(&first.backward, inputs)
             team_wait(&me.team)
         me.job.kernels.go_to_first_uses(&first.backward, first.updated_inputs, first.updated_units)
         team_wait(&me.team)

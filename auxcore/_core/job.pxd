@@ -41,6 +41,8 @@ cdef struct Job:
     ptrdiff_t shares_size, box_size
     int32_t *tallies  # a run for each thread, with its count of non-zeros in each layer's input
     ptrdiff_t tally_stride
+    double *efforts  # a run for each thread, which starts with its mean effort: see balance.pxd
+    ptrdiff_t effort_stride
     aux_foreseen foreseen  # the first layer's, for the run under way
     bint marginalize
     float max_norm
@@ -66,6 +68,7 @@ cdef struct LayerPlan:
     BackwardCuts backward_cuts
     aux_span rows, units, updated_inputs, updated_units
     aux_span probed_rows, probed_inputs  # this thread's share of the non-zeros to count
+    double forward_scale, backward_scale  # from this thread's time to its effort; 0 where the cut cannot move
     bint has_choice_of_tiles, takes_weights, evicts_weights
 
 # All that one thread works with. Its plans point into it, so a copy needs new ones.
@@ -77,6 +80,9 @@ cdef struct Worker:
     batch_fetcher fetcher
     LayerPlan *plans
     float *scratch
+    double effort  # in this step
+    double *marks  # the sum of the threads' speeds before each, and of all
+    bint can_balance, is_uneven  # the same in every thread
 
 cdef enum:
     FORWARD_ROWS = 256

@@ -2,6 +2,7 @@
 
 from libc.string cimport memset
 
+from auxcore._core.balance cimport balance
 from auxcore._core.cuts cimport *
 from auxcore._core.engine cimport *
 from auxcore._core.job cimport BY_SLICES, WHOLE, LayerPlan, Stage
@@ -103,19 +104,22 @@ cdef aux_backward layer_to_run_back(const Job *job, const Step *step, int l) noe
     return layer
 
 
-cdef void plan_step(Worker *me) noexcept nogil:
-    """Plans steps of me.step.rows rows. `me` has a fresh copy of the job, or of a part of it."""
+cdef inline void balance_layer(Worker *me, const Stage *stage, LayerPlan *plan) noexcept nogil:
+    cdef BackwardCuts *back = &plan.backward_cuts
+    plan.forward_scale = balance(me, &plan.forward_cuts.output.columns, stage.panel_groups)
+    plan.backward_scale = balance(me, &back.delta.columns, stage.panel_groups)
+    if not (plan.backward_scale or stage.panel_groups or stage.input_groups):
+        plan.backward_scale = balance(me, &back.input.columns, 0)
+        back.passed_back = back.input
+
+
+cdef void plan_layers(Worker *me) noexcept nogil:
     cdef Job *job = &me.job
     cdef int l, rows = me.step.rows, threads = me.team.size, index = me.team.index
     cdef block_cut made = by_rows(rows, job.model.layers[0].inputs, threads)
     cdef const Stage *stage
     cdef LayerPlan *plan
     cdef bint may_cut_panels, weights_may_cross, has_one_reader
-    if 1 < threads <= job.copies:
-        take_part(job, 0, index)
-        job.shares += index * job.shares_size
-    else:
-        job.boxes = NULL
     me.own_rows = span_of(made.rows, index)
     for l in range(job.model.n_layers):
         plan, stage = &me.plans[l], &job.stages[l]
@@ -125,6 +129,7 @@ cdef void plan_step(Worker *me) noexcept nogil:
         may_cut_panels = l == 0 and (stage.input.dense.data or stage.layer.units > 2 * AUX_PANEL)
         plan.backward_cuts = backward_cuts(&stage.layer, stage.input_groups, stage.panel_groups, may_cut_panels, rows,
                                            threads)
+        balance_layer(me, stage, plan)
         plan.probed_rows, plan.probed_inputs = span_of(made.rows, index), span_of(made.columns, index)
         plan.probed_rows.end = min(plan.probed_rows.end, AUX_PROBED_ROWS)
         plan.input_made, made = made, plan.forward_cuts.output
@@ -137,3 +142,13 @@ cdef void plan_step(Worker *me) noexcept nogil:
         has_one_reader = plan.forward_cuts.ways == threads or rows == 1
         plan.takes_weights = weights_may_cross and has_one_reader and plan.rows.begin < plan.rows.end
         plan.evicts_weights = weights_may_cross and not has_one_reader
+
+
+cdef void plan_step(Worker *me) noexcept nogil:
+    """Plans steps of me.step.rows rows. `me` has a fresh copy of the job, or of a part of it."""
+    if 1 < me.team.size <= me.job.copies:
+        take_part(&me.job, 0, me.team.index)
+        me.job.shares += me.team.index * me.job.shares_size
+    else:
+        me.job.boxes = NULL
+    plan_layers(me)

@@ -19,11 +19,22 @@ enum {
 };
 
 /* Thread t has part t / run % parts of `count` items, cut at multiples of `grain`. */
-typedef struct { int count, grain, run, parts; } axis_cut;
+typedef struct {
+  int count, grain, run, parts;
+  const double *marks; /* if not NULL, part p is in proportion to marks[p + 1] - marks[p]: see balance.pxd */
+  int stops;           /* and is made of whole pieces of an even cut in this many */
+} axis_cut;
 typedef struct { axis_cut rows, columns; } block_cut;
 
+static inline int start_of_marked_part(axis_cut cut, int part) {
+  const int stop = (int)(cut.marks[part] / cut.marks[cut.parts] * cut.stops + 0.5);
+  return aux_share(cut.count, cut.grain, stop, cut.stops).begin;
+}
+
 static inline aux_span span_of(axis_cut cut, int thread) {
-  return aux_share(cut.count, cut.grain, cut.parts > 1 ? thread / cut.run % cut.parts : 0, cut.parts);
+  const int part = cut.parts > 1 ? thread / cut.run % cut.parts : 0;
+  if (cut.marks) return (aux_span){start_of_marked_part(cut, part), start_of_marked_part(cut, part + 1)};
+  return aux_share(cut.count, cut.grain, part, cut.parts);
 }
 
 typedef struct {

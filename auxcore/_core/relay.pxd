@@ -6,6 +6,8 @@ cdef extern from "relay.h" nogil:
         SHORT_GAP
     ctypedef struct axis_cut:
         int count, grain, run, parts
+        const double *marks
+        int stops
     ctypedef struct block_cut:
         axis_cut rows, columns
     ctypedef struct relay:

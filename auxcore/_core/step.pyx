@@ -7,12 +7,13 @@ some layers are cut into groups instead: see plan_groups. cuts.pxd has the range
 of the blocks, each pass first hands over what the next needs: see relay.h.
 """
 
+from auxcore._core.balance cimport effort_clock
 from auxcore._core.cuts cimport *
 from auxcore._core.engine cimport *
 from auxcore._core.job cimport FORWARD_ROWS, LayerPlan, Stage
 from auxcore._core.next_batch cimport fetch_some
 from auxcore._core.plan cimport layer_to_update
-from auxcore._core.relay cimport block_cut, hand_over, hand_over_rest, meet, open_relay, overlap, relay, span_of
+from auxcore._core.relay cimport *
 from auxcore._core.team cimport team_wait
 from auxcore._core.weight_lines cimport evict_weights, take_weights
 
@@ -94,6 +95,7 @@ cdef void forward_pass(Worker *me, relay *link) noexcept nogil:
     cdef const LayerPlan *plan = me.plans
     cdef block_cut held = plan.input_made, for_loss
     cdef int l, groups
+    cdef double start
     cdef bint must_meet = plan.backward.missed != NULL
 
     read_batch(me)
@@ -114,7 +116,9 @@ cdef void forward_pass(Worker *me, relay *link) noexcept nogil:
         if groups:
             forward_by_inputs(me, plan, groups, link)
         else:
+            start = effort_clock(plan.forward_scale)
             run_rows(me, &plan.forward, plan.rows, plan.units)
+            me.effort += effort_clock(plan.forward_scale) - start
             if plan.takes_weights:
                 take_others_weights(plan, &me.team)
         held = plan.forward_cuts.output
@@ -145,7 +149,9 @@ cdef void hand_over_for_going_back(const Worker *me, int l, relay *link) noexcep
 cdef void add_groups_deltas(const Worker *me, const LayerPlan *plan, relay *link) noexcept nogil:
     cdef const BackwardCuts *cuts = &plan.backward_cuts
     cdef int rows = plan.backward.groups * me.step.rows
-    hand_over(link, plan.backward.shares, block_cut(side_by_side(rows, me.step.rows, cuts.ways), cuts.input.columns),
+    cdef axis_cut groups = cuts.delta.columns  # a group has a batch of rows here, as it has some panels there
+    groups.count, groups.grain = rows, me.step.rows
+    hand_over(link, plan.backward.shares, block_cut(groups, cuts.input.columns),
               block_cut(uncut(rows), cuts.passed_back.columns))
     meet(link)
     me.job.kernels.finish_deltas(&plan.backward, span_of(cuts.passed_back.columns, me.team.index))
@@ -154,6 +160,7 @@ cdef void add_groups_deltas(const Worker *me, const LayerPlan *plan, relay *link
 cdef void backward_pass(Worker *me, relay *link) noexcept nogil:
     cdef LayerPlan *plan
     cdef int l
+    cdef double start
     for l in range(me.job.model.n_layers - 1, -1, -1):
         plan = &me.plans[l]
         if link.boxes:
@@ -165,7 +172,9 @@ cdef void backward_pass(Worker *me, relay *link) noexcept nogil:
         if plan.evicts_weights:
             evict_weights(plan.forward.layer, plan.updated_inputs, plan.updated_units)
         fetch_some(&me.fetcher)
+        start = effort_clock(plan.backward_scale)
         me.job.kernels.backward(&plan.backward, plan.updated_inputs, plan.updated_units, me.scratch)
+        me.effort += effort_clock(plan.backward_scale) - start
         if plan.backward.groups:
             add_groups_deltas(me, plan, link)
 

@@ -9,7 +9,7 @@ cdef class Workspace:
     cdef ptrdiff_t variance_size
     cdef int threads, stage_sets, most_copies, slots
     cdef float *scratch
-    cdef object scratch_memory, team_slots, tallies, shares_and_boxes
+    cdef object scratch_memory, team_slots, tallies, efforts, shares_and_boxes
     cdef list held
 
     cdef void *own(self, size_t count, object dtype=*) except NULL

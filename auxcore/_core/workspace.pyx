@@ -17,6 +17,7 @@ from auxcore._core.slices cimport plan_slices
 MAX_BATCH_CELLS = 2**30
 
 cdef size_t LONG_GAP = 1 << 16  # SHORT_GAP's counterpart, after what is read by strides
+cdef int MARKS_AT = 16  # a thread's own marks lie two cache lines after its effort, which all read
 # Activations times the square of a team's size, which bounds its copies and boxes. Larger ones would miss the cache.
 cdef double MOST_RELAYED_FLOATS = 1 << 22
 
@@ -80,11 +81,10 @@ cdef class Workspace:
             job.sums.data = <float *>self.own((2 if job.split == BY_PANELS else 1) * job.parts * job.sums.stride)
         # Max-norm and stored gradients touch every weight at every step, so then no row can be left out of one.
         elif aux_streams_weights(inputs, units) and not job.max_norm and optimizer != AUX_STORE_GRADIENT:
-            panel_rows = <size_t>(inputs + 1) * (units // AUX_PANEL + 1)
             if aux_input_stays_sparse(model, &job.input, True) and repays_foreseeing(model.layers, batch_entries):
-                job.foreseen.uses = <uint32_t *>self.own(panel_rows, np.uint32)
+                job.foreseen.uses = <uint32_t *>self.own(inputs, np.uint32)
             else:
-                job.stages[0].missed = <int32_t *>self.own(panel_rows, np.int32)
+                job.stages[0].missed = <int32_t *>self.own(<size_t>(inputs + 1) * (units // AUX_PANEL + 1), np.int32)
 
         # A part adds only to its own units' entries, so there the gap alone keeps the parts apart.
         cdef size_t hidden = aux_padded(model.layers[layers - 1].inputs)
@@ -113,6 +113,9 @@ cdef class Workspace:
             self.team_slots = aligned_zeros(2 * threads * sizeof(team_slot), np.uint8)  # the team's, then the crews'
             self.tallies = aligned_zeros(threads * job.tally_stride, np.int32)
             job.tallies, self.threads = <int32_t *>address(self.tallies), threads
+            job.effort_stride = MARKS_AT + aux_padded(threads + 1)
+            self.efforts = aligned_zeros(threads * job.effort_stride, np.float64)
+            job.efforts = <double *>address(self.efforts)
         if sets > self.stage_sets:
             self.shares_and_boxes = aligned_zeros(sets * (job.shares_size + (sets - 1) * job.box_size))
             job.shares = <float *>address(self.shares_and_boxes)
@@ -130,6 +133,8 @@ cdef class Workspace:
         cdef float *own = self.scratch + team.index * self.scratch_size
         worker.job, worker.team, worker.own_rows = self.job, team, aux_span(0, 0)
         worker.plans, worker.scratch = <LayerPlan *>own, own + self.plans_size
+        worker.effort, worker.can_balance, worker.is_uneven = 0, False, False
+        worker.marks = self.job.efforts + team.index * self.job.effort_stride + MARKS_AT
 
     cdef int lay_out_stages(self, Stage *stages) except -1:
         cdef const Job *job = &self.job

@@ -140,7 +140,7 @@ static void sweep_sparse(const aux_backward *pass, aux_span inputs, aux_span uni
     sweep.packed = packed;
 
   sweep.n_visits = list_visits(entries, count, !pass->missed && !pass->foreseen.uses, visits);
-  if (pass->foreseen.uses) sweep.uses = uses_of(pass, units) + inputs.begin;
+  if (pass->foreseen.uses) sweep.uses = pass->foreseen.uses + inputs.begin;
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {
     panel_view panel = panel_from(view_panel(pass, first), inputs.begin);
     const panel_group group = group_of_panel(pass, first, inputs, (aux_block){0});

@@ -211,14 +211,12 @@ static void read_batch(const problem *p, workspace *w, const aux_kernels *k, int
   }
 }
 
-/* The steps are cut in different ways, so any panel may be a range's first. */
 static void foresee_run(const problem *p, workspace *w, const aux_kernels *k) {
   aux_backward pass = w->backward[0];
   EACH(step, STEPS) {
     read_batch(p, w, k, step, 0);
     pass.rows = rows_at(p, step), pass.update = &w->updates[step];
-    for (int first = 0; first < pass.units; first += AUX_PANEL)
-      EACH(part, 2) k->foresee(&pass, half(pass.inputs, AUX_PAD, part), (aux_span){first, pass.units});
+    EACH(part, 2) k->foresee(&pass, half(pass.inputs, AUX_PAD, part));
   }
   EACH(part, 4) k->go_to_first_uses(&pass, half(pass.inputs, AUX_PAD, part / 2), half(pass.units, AUX_PANEL, part % 2));
 }
