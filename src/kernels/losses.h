@@ -114,29 +114,35 @@ INLINE void mark_classes(ivec labels, int outputs, float *targets) {
 /* A line's loss is one long chain. With several lines read first, and stored last, the CPU overlaps their chains. */
 enum { TALL_LINES = 4 };
 
+/* Class numbers need no transposing, so their lines repay more outputs. Fewer such lines then share the room. */
+INLINE int most_tall_outputs(const aux_loss *loss) { return loss->labels ? 3 * AUX_PAD : AUX_PAD; }
+
 static void tall_loss(const aux_loss *loss, aux_selection selection, aux_span rows, aux_block scores,
                       const float *row_weight, aux_block delta, double *row_loss) {
-  struct { float scores[TALL_LINE], targets[TALL_LINE], delta[TALL_LINE]; } lines[TALL_LINES], *line;
+  enum { ROOM = TALL_LINES * TALL_LINE };
+  struct { float scores[ROOM], targets[ROOM], delta[ROOM]; } lines;
+  const int length = loss->outputs * LANES;
   float values[TALL_LINES * LANES];
   int32_t labels[TALL_LINES * LANES];
-  int row;
+  int row, at;
   if (loss->labels) {
     vstore_int(labels + ((rows.end - rows.begin - 1) & -LANES), (ivec){0}); /* for the lanes past the last row */
     read_labels(loss, selection, rows, labels);
   }
-  for (row = rows.begin, line = lines; row < rows.end; row += LANES, line++) {
+  for (row = rows.begin, at = 0; row < rows.end; row += LANES, at += length) {
     const int count = aux_min(LANES, rows.end - row);
-    if (loss->labels) mark_classes(vload_int(labels + row - rows.begin), loss->outputs, line->targets);
-    else read_tall_targets(loss, selection, row, count, line->targets);
-    load_tall_line(scores, row, count, loss->outputs, line->scores);
-    if (loss->has_slope) load_tall_line(delta, row, count, loss->outputs, line->delta);
+    if (loss->labels) mark_classes(vload_int(labels + row - rows.begin), loss->outputs, lines.targets + at);
+    else read_tall_targets(loss, selection, row, count, lines.targets + at);
+    load_tall_line(scores, row, count, loss->outputs, lines.scores + at);
+    if (loss->has_slope) load_tall_line(delta, row, count, loss->outputs, lines.delta + at);
   }
-  for (row = rows.begin, line = lines; row < rows.end; row += LANES, line++) {
+  for (row = rows.begin, at = 0; row < rows.end; row += LANES, at += length) {
     const vec weight = vload_first(row_weight + row, aux_min(LANES, rows.end - row));
-    vstore(values + row - rows.begin, line_loss(true, loss, line->scores, line->targets, weight, line->delta, NULL));
+    vstore(values + row - rows.begin,
+           line_loss(true, loss, lines.scores + at, lines.targets + at, weight, lines.delta + at, NULL));
   }
-  for (row = rows.begin, line = lines; row < rows.end; row += LANES, line++)
-    store_tall_line(line->delta, loss->outputs, delta, row, aux_min(LANES, rows.end - row));
+  for (row = rows.begin, at = 0; row < rows.end; row += LANES, at += length)
+    store_tall_line(lines.delta + at, loss->outputs, delta, row, aux_min(LANES, rows.end - row));
   for (row = rows.begin; row < rows.end; row++) row_loss[row] += (double)row_weight[row] * values[row - rows.begin];
 }
 
@@ -162,10 +168,10 @@ INLINE line_targets list_targets(const aux_loss *loss, aux_selection selection, 
 /* Writes row_weight * d loss / d score and adds row_weight * loss to row_loss. */
 static void loss_rows(const aux_loss *loss, aux_selection selection, aux_span rows, aux_block scores,
                       const float *row_weight, aux_block delta, double *row_loss, float *scratch) {
-  if (loss->outputs <= AUX_PAD) {
-    for (int row = rows.begin; row < rows.end; row += TALL_LINES * LANES)
-      tall_loss(loss, selection, (aux_span){row, aux_min(row + TALL_LINES * LANES, rows.end)}, scores, row_weight,
-                delta, row_loss);
+  if (loss->outputs <= most_tall_outputs(loss)) {
+    const int step = TALL_LINES * AUX_PAD / aux_padded(loss->outputs) * LANES;
+    for (int row = rows.begin; row < rows.end; row += step)
+      tall_loss(loss, selection, (aux_span){row, aux_min(row + step, rows.end)}, scores, row_weight, delta, row_loss);
     return;
   }
   const aux_block targets = {scratch, aux_padded(loss->outputs)};

@@ -1,4 +1,4 @@
-/* Work across a row's outputs is done on lines. A wide line is one row. With at most AUX_PAD outputs, a tall line
+/* Work across a row's outputs is done on lines. A wide line is one row. With few outputs, a tall line
  * gives each of LANES rows a lane and each output a vector, so that no sum has to cross lanes. */
 enum { TALL_LINE = AUX_PAD * LANES };
 
