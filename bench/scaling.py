@@ -4,11 +4,12 @@ Usage: python -m bench.scaling DATA.
 """
 
 import argparse
+import copy
 import multiprocessing
 import time
 import tracemalloc
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -31,13 +32,25 @@ def epoch_seconds(model: AuxMLPClassifier, X: np.ndarray, y: np.ndarray, threads
     return stamps[1] - stamps[0]
 
 
+def ideal_epoch_seconds(model: AuxMLPClassifier, X: np.ndarray, y: np.ndarray) -> float:
+    """The pace of two cores that never wait for each other: two copies train side by side, on a thread each."""
+    copies = [copy.deepcopy(model) for _ in range(2)]
+    with ThreadPoolExecutor(2) as pool:
+        return 1 / sum(pool.map(lambda own: 1 / epoch_seconds(own, X, y, 1), copies))
+
+
 def report_threads(X: np.ndarray, y: np.ndarray) -> None:
     model = AuxMLPClassifier(**PAPER, **PLAIN, max_iter=1, warm_start=True).fit(X, y)
-    # Taking turns, so that both see the same sparsity and the same machine.
-    turns = [[epoch_seconds(model, X[:6400], y[:6400], threads) for threads in (1, 2)] for _ in range(25)]
-    one, two = np.median(turns, axis=0) / 50
+    some = X[:6400], y[:6400]
+    # Taking turns, so that all see the same sparsity and the same machine.
+    turns = [
+        [epoch_seconds(model, *some, 1), epoch_seconds(model, *some, 2), ideal_epoch_seconds(model, *some)]
+        for _ in range(25)
+    ]
+    one, two, ideal = np.median(turns, axis=0) / 50
     serial = max(0.0, 2 * two / one - 1)
     print(f"one thread {one * 1e3:.2f} ms a step, two {two * 1e3:.2f} ms: {one / two:.2f}x")
+    print(f"two separate one-thread fits side by side: {one / ideal:.2f}x")
     predictions = ", ".join(f"{1 / (serial + (1 - serial) / n):.1f}x on {n}" for n in (4, 16, 64))
     alone = np.median([epoch_seconds(model, X[:128], y[:128], 2) for _ in range(5)]) - two
     print(f"between epochs, on one thread: {alone * 1e3:.1f} ms, {alone / (one * len(X) / 128):.2%} of an epoch's work")
