@@ -99,7 +99,7 @@ typedef struct {
 
 /* A run of steps whose batches are known beforehand: see foreseen.h. */
 typedef struct {
-  uint32_t *uses; /* for each input, a bit for each step that reads the input, and one for the run's end; may be NULL */
+  uint32_t *uses; /* for each input, a bit for each step that reads it, and one for the run's end; may be NULL */
   const aux_update *updates;
   int steps;
 } aux_foreseen;
