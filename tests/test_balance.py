@@ -37,5 +37,5 @@ def test_cuts_that_move_at_every_step_change_no_bit(shape, activation, noise, fo
         return np.concatenate([history.loss, *(array.ravel() for pair in network.get_weights() for array in pair)])
 
     alone = trained(1)
-    for threads in (2, 3, 5):
+    for threads in (2, 3, 4):
         assert_array_equal(trained(threads), alone)

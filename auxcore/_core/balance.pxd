@@ -13,15 +13,20 @@ from auxcore._core.relay cimport axis_cut, span_of
 from auxcore._core.team cimport wall_seconds
 
 cdef enum:
-    STOPS_A_THREAD = 4  # with fewer, the least move would overshoot
+    STOPS_A_THREAD = 4  # places where a cut may fall; with fewer, the least move would overshoot
+    MOST_SLOWDOWN = STOPS_A_THREAD - 1  # that the cuts follow, so every thread keeps a part to be timed on
     UNEVEN_PERCENT = 8  # a smaller difference is not worth moving weights between caches
-    WORK_TO_REMEMBER = 200_000_000  # multiplications: a few milliseconds, since a core's load changes that fast
+    # In multiplications of a forward pass:
+    LEAST_WORK = 10_000_000  # of a step that repays passing the efforts between cores
+    WORK_TO_REMEMBER = 200_000_000  # a few milliseconds, since a core's load changes that fast
 
 
 cdef inline double balance(Worker *me, axis_cut *cut, int groups) noexcept nogil:
     """Lets a cut between all threads move, by whole groups if any. Returns the whole over this thread's part, or 0."""
     cdef int stops = groups or (cut.count + cut.grain - 1) // cut.grain
     if me.job.split != WHOLE or not 1 < me.team.size == cut.parts <= stops // STOPS_A_THREAD:
+        return 0
+    if me.job.work < LEAST_WORK and not runtime.efforts_are_made_up():
         return 0
     me.can_balance, cut.stops = True, stops
     cut.marks = me.marks if me.is_uneven else NULL
@@ -33,13 +38,14 @@ cdef inline double effort_clock(double scale) noexcept nogil:
     return scale * wall_seconds() if scale else 0
 
 
-cdef inline void publish_effort(Worker *me, double work) noexcept nogil:
+cdef inline void publish_effort(Worker *me) noexcept nogil:
     """Blends a step into this thread's running mean. The team must have met since mark_parts, and meet again."""
     cdef double *mean = me.job.efforts + me.team.index * me.job.effort_stride
+    cdef double weight = me.job.work / (me.job.work + WORK_TO_REMEMBER) if mean[0] else 1
     if runtime.efforts_are_made_up():
-        mean[0] = 1 << (me.step.draw.step + 1) * (me.team.index + 1) % 5
+        mean[0] = 1 + ((me.step.draw.step + 1) * (me.team.index + 1)) % 7  # each thread is sometimes the slowest
     else:
-        mean[0] += (me.effort - mean[0]) * work / (work + WORK_TO_REMEMBER) if mean[0] else me.effort
+        mean[0] += weight * (me.effort - mean[0])
     me.effort = 0
 
 
@@ -51,6 +57,8 @@ cdef inline bint mark_parts(Worker *me) noexcept nogil:
     for member in range(me.team.size):
         effort = me.job.efforts[member * me.job.effort_stride]
         least, most = min(least, effort), max(most, effort)
-        me.marks[member + 1] = me.marks[member] + (1 / effort if effort else 0)
     me.is_uneven = least > 0 and 100 * (most - least) > UNEVEN_PERCENT * least
+    for member in range(me.team.size if me.is_uneven else 0):
+        effort = min(me.job.efforts[member * me.job.effort_stride], MOST_SLOWDOWN * least)
+        me.marks[member + 1] = me.marks[member] + 1 / effort
     return was_uneven or me.is_uneven

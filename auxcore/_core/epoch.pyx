@@ -47,7 +47,7 @@ cdef class EpochRunner:
     cdef batch_fetcher fetcher
     cdef aux_update update
     cdef Pace pace
-    cdef double weight_decay, average_decay, work, steps_a_second
+    cdef double weight_decay, average_decay, steps_a_second
     cdef int batch_size
     cdef object held
     cdef public uint64_t steps_taken
@@ -65,9 +65,9 @@ cdef class EpochRunner:
         model.check_columns(X)
         self.held = [model, X, targets, sample_weight, state, average]
         self.batch_size, self.steps_taken, self.average_decay = batch_size, steps_taken, average_decay
-        self.work = model.multiplications * (batch_size + 16)  # the update costs about as much as that many rows
         self.pace, self.workspace = Pace(), Workspace()
         self.job = &self.workspace.job
+        self.job.work = model.multiplications * (batch_size + 16)  # the update costs about as much as that many rows
         self.job.model, self.job.input, self.job.loss = &model.view, X.view, targets.view
         self.fetcher = fetcher_of(&X.view, X.n_rows, X.n_columns, &targets.view)
         self.job.sample_weight, self.job.max_norm = <float *>address(sample_weight), max_norm
@@ -113,9 +113,9 @@ cdef class EpochRunner:
 
     cdef double run_until(self, int64_t end, int rows, object n_threads) except? -1:
         """Runs batches of `rows` rows and returns the sum of their rows' losses."""
-        cdef double worthwhile = max(self.job.parts, self.work / WORTH_A_THREAD)
+        cdef double worthwhile = max(self.job.parts, self.job.work / WORTH_A_THREAD)
         if self.job.split == BY_PANELS:
-            worthwhile = min(self.job.parts, self.work / WORTH_A_THREAD_BY_PANELS)
+            worthwhile = min(self.job.parts, self.job.work / WORTH_A_THREAD_BY_PANELS)
         self.template.rows = self.template.batch_rows = rows
         while self.next_batch < end:
             self.pace.allow(runtime.threads_for(worthwhile, n_threads), runtime.threads_are_forced())
@@ -153,7 +153,7 @@ cdef class EpochRunner:
     cdef void work_as(self, aux_team team, double deadline) noexcept nogil:
         cdef double cpu_start = thread_seconds()
         cdef uint64_t mode = runtime.flush_denormals()
-        cdef int64_t batch = self.next_batch, between_looks = 1 + <int64_t>(WORTH_A_LOOK_AT_THE_CLOCK / self.work)
+        cdef int64_t batch = self.next_batch, between_looks = 1 + <int64_t>(WORTH_A_LOOK_AT_THE_CLOCK / self.job.work)
         cdef bint by_panels = self.job.split == BY_PANELS
         cdef Worker me
         cdef Step *step = &me.step
@@ -187,7 +187,7 @@ cdef class EpochRunner:
                 if wall_seconds() > deadline:
                     self.stop_before = batch
             if me.can_balance:
-                publish_effort(&me, self.work)
+                publish_effort(&me)
             team_wait(&team)
             if me.can_balance and mark_parts(&me):
                 plan_layers(&me)

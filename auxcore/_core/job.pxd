@@ -30,6 +30,7 @@ cdef struct Job:
     aux_matrix input
     aux_loss loss
     const float *sample_weight
+    double work  # of a step, in multiplications of its forward pass
     Split split
     int parts, slice_rows
     Stage *stages  # a set for each crew of threads
@@ -59,7 +60,7 @@ cdef struct Step:
     aux_draw draw
     const aux_update *update
 
-# One thread's part in one layer, for every step of as many rows: see plan_step.
+# One thread's part in one layer, for steps of as many rows and the same cuts: see plan_step.
 cdef struct LayerPlan:
     aux_forward forward
     aux_backward backward  # but for the update and the density, which are each step's own

@@ -1,4 +1,4 @@
-"""Works out what is the same in every step: the layers' groups, and what each thread asks of the kernels."""
+"""Works out ahead of the steps the layers' groups, and what each thread asks of the kernels."""
 
 from libc.string cimport memset
 

@@ -22,7 +22,7 @@ enum {
 typedef struct {
   int count, grain, run, parts;
   const double *marks; /* if not NULL, part p is in proportion to marks[p + 1] - marks[p]: see balance.pxd */
-  int stops;           /* and is made of whole pieces of an even cut in this many */
+  int stops;           /* such parts begin only where this many even parts would */
 } axis_cut;
 typedef struct { axis_cut rows, columns; } block_cut;
 
