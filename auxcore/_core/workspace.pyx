@@ -113,9 +113,9 @@ cdef class Workspace:
             self.team_slots = aligned_zeros(2 * threads * sizeof(team_slot), np.uint8)  # the team's, then the crews'
             self.tallies = aligned_zeros(threads * job.tally_stride, np.int32)
             job.tallies, self.threads = <int32_t *>address(self.tallies), threads
-        if self.efforts is None or len(self.efforts) != threads * job.effort_stride:  # other teams time other passes
+        if self.efforts is None or len(self.efforts) != threads:  # teams of other sizes time other passes
             job.effort_stride = MARKS_AT + aux_padded(threads + 1)
-            self.efforts = aligned_zeros(threads * job.effort_stride, np.float64)
+            self.efforts = aligned_zeros(threads * job.effort_stride, np.float64).reshape(threads, -1)
             job.efforts = <double *>address(self.efforts)
         if sets > self.stage_sets:
             self.shares_and_boxes = aligned_zeros(sets * (job.shares_size + (sets - 1) * job.box_size))
