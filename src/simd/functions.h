@@ -15,9 +15,9 @@ INLINE vec vexp_parts(vec x, vec *power) {
   vec shifted = vfma(x, vsplat(1 / LN2), vsplat(rounder)), n = shifted - rounder;
   vec rest = vfma(n, vsplat(2.12194440e-4f), vfma(n, vsplat(-0.693359375f), x)); /* ln 2 in two parts */
   *power = (vec)((uvec)shifted << 23);
-  /* Taylor's terms in pairs: Horner's rule has as many operations, but they would all wait for each other. */
-  const vec square = rest * rest, low = vfma(rest, vsplat(1.f / 6), vsplat(1.f / 2));
-  const vec high = vfma(square, vsplat(1.f / 720), vfma(rest, vsplat(1.f / 120), vsplat(1.f / 24)));
+  /* The quintic with the least relative error in the fraction. By Horner's rule its terms would wait for each other. */
+  const vec square = rest * rest, low = vfma(rest, vsplat(0.16666831f), vsplat(0.499994026f));
+  const vec high = vfma(rest, vsplat(0.00833807181f), vsplat(0.0418725665f));
   return vfma(square, vfma(square, high, low), rest);
 }
 
