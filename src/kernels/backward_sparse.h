@@ -11,7 +11,6 @@ typedef struct {
   float *dot_vectors;    /* room for a visit's dots, or NULL if no gradient is passed back */
   const int32_t *visits; /* the inputs to update, counted from inputs.begin */
   int n_visits;
-  const uint32_t *uses; /* see visit_plan */
   float *gradients; /* with several bands, a row for each input */
   float *packed;    /* room for a band's deltas in one panel, or NULL to read them where they are */
 } sparse_sweep;
@@ -51,7 +50,8 @@ static void visit_panel(const aux_backward *pass, panel_view panel, const sparse
   visit_plan plan = {.count = sweep->n_visits, .visits = sweep->visits, .by_input = by_unit,
                      .delta = {aux_row(pass->delta, first_row) + panel.first, pass->delta.stride},
                      .strip_step = VISIT_STRIP, .start = band ? sweep->gradients : NULL, .dots = sweep->dot_vectors,
-                     .uses = sweep->uses, .run = pass->foreseen.updates};
+                     .run = pass->foreseen.updates};
+  if (pass->foreseen.uses) plan.uses = pass->foreseen.uses + sweep->inputs.begin;
   if (sweep->packed) pack_deltas(&plan, aux_min(sweep->band_rows, pass->rows - first_row), panel.width, sweep->packed);
   if (band < sweep->bands - 1) update = &store, panel.state = sweep->gradients, panel.average = NULL;
   for (aux_span some = {0}; some.end < plan.count;) {
@@ -140,7 +140,6 @@ static void sweep_sparse(const aux_backward *pass, aux_span inputs, aux_span uni
     sweep.packed = packed;
 
   sweep.n_visits = list_visits(entries, count, !pass->missed && !pass->foreseen.uses, visits);
-  if (pass->foreseen.uses) sweep.uses = pass->foreseen.uses + inputs.begin;
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {
     panel_view panel = panel_from(view_panel(pass, first), inputs.begin);
     const panel_group group = group_of_panel(pass, first, inputs, (aux_block){0});
