@@ -1,4 +1,4 @@
-"""The cuts between threads follow their speeds, and no result may."""
+"""The cuts between threads follow their speeds, and their copies the cores' distance. No result may follow either."""
 
 import numpy as np
 import pytest
@@ -31,7 +31,7 @@ def test_cuts_that_move_at_every_step_change_no_bit(shape, activation, noise, fo
     def trained(threads):
         layers = [Layer(units, activation, noise) for units in hidden] + [Layer(outputs, "softmax")]
         network = Network(inputs, layers, seed=0)
-        with runtime.override(threads=threads, make_up_efforts=True):
+        with runtime.override(threads=threads, make_up_timings=True):
             trainer = Trainer(network, Adam(weight_decay=0.1), batch_size=batch_size, average_weights=True)
             history = trainer.fit(X, np.arange(rows) % outputs, epochs=2)
         return np.concatenate([history.loss, *(array.ravel() for pair in network.get_weights() for array in pair)])

@@ -20,7 +20,7 @@ from auxcore._core.plan cimport plan_layers, plan_step
 from auxcore._core.slices cimport train_step_by_slices
 from auxcore._core.step cimport catch_up, limit_norms, read_batch, train_step
 from auxcore._core.targets cimport Targets
-from auxcore._core.team cimport join_team, team_slot, team_wait, thread_seconds, wall_seconds
+from auxcore._core.team cimport join_team, meets_quickly, team_slot, team_wait, thread_seconds, wall_seconds
 from auxcore._core.workspace cimport Workspace
 
 cdef extern from * nogil:
@@ -31,6 +31,7 @@ cdef double WORTH_A_THREAD_BY_PANELS = 5e4
 cdef int STEPS_BETWEEN_MEETINGS = 16  # by panels, threads meet at the end of a step only to agree on stopping
 cdef double MOST_POSTPONED = 1e9  # updates of one weight; Ctrl-C waits while a run replays them
 cdef double WORTH_A_LOOK_AT_THE_CLOCK = 1e6
+cdef double WORTH_TIMING_A_MEETING = 1e7  # in a run of steps
 
 
 cdef inline double share_seen(double decay, double steps) noexcept:
@@ -196,8 +197,22 @@ cdef class EpochRunner:
         if self.job.stages[0].missed:
             step.update += 1
             catch_up(&me, True)
+        if team.size > 1 and not by_panels:
+            self.find_whether_cores_are_close(&team, batch)
         runtime.restore_denormals(mode)
         (<team_slot *>team.slots)[team.index].seconds_worked = thread_seconds() - cpu_start
+
+    cdef void find_whether_cores_are_close(self, const aux_team *team, int64_t end) noexcept nogil:
+        """For the next run, once this one has reached batch `end`. No result depends on the answer."""
+        cdef bint are_close
+        if runtime.timings_are_made_up():
+            are_close = (self.steps_taken + team.size) % 2
+        elif (end - self.next_batch) * self.job.work > WORTH_TIMING_A_MEETING:
+            are_close = meets_quickly(team)
+        else:
+            return
+        if team.index == 0:
+            self.job.cores_are_close = are_close
 
     cdef inline void turn_to(self, Step *step, int64_t batch) noexcept nogil:
         step.selection = aux_selection(self.order, batch * self.batch_size)

@@ -40,6 +40,7 @@ cdef struct Job:
     int copies
     float *boxes
     ptrdiff_t shares_size, box_size
+    bint cores_are_close  # then the team shares one set, and leaves the weights' cache lines alone
     int32_t *tallies  # a run for each thread, with its count of non-zeros in each layer's input
     ptrdiff_t tally_stride
     double *efforts  # a run for each thread, which starts with its mean effort: see balance.pxd

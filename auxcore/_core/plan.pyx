@@ -120,6 +120,7 @@ cdef void plan_layers(Worker *me) noexcept nogil:
     cdef const Stage *stage
     cdef LayerPlan *plan
     cdef bint may_cut_panels, weights_may_cross, has_one_reader
+    cdef bint lines_travel_far = threads > 1 and job.split == WHOLE and not job.cores_are_close
     me.own_rows = span_of(made.rows, index)
     for l in range(job.model.n_layers):
         plan, stage = &me.plans[l], &job.stages[l]
@@ -138,7 +139,7 @@ cdef void plan_layers(Worker *me) noexcept nogil:
         plan.updated_units = span_of(plan.backward_cuts.delta.columns, index)
         plan.has_choice_of_tiles = stage.input.dense.data and not stage.layer.by_unit
         # Sparse input reads few of its weights.
-        weights_may_cross = threads > 1 and job.split == WHOLE and plan.has_choice_of_tiles and not stage.missed
+        weights_may_cross = lines_travel_far and plan.has_choice_of_tiles and not stage.missed
         has_one_reader = plan.forward_cuts.ways == threads or rows == 1
         plan.takes_weights = weights_may_cross and has_one_reader and plan.rows.begin < plan.rows.end
         plan.evicts_weights = weights_may_cross and not has_one_reader
@@ -146,7 +147,7 @@ cdef void plan_layers(Worker *me) noexcept nogil:
 
 cdef void plan_step(Worker *me) noexcept nogil:
     """Plans steps of me.step.rows rows. `me` has a fresh copy of the job, or of a part of it."""
-    if 1 < me.team.size <= me.job.copies:
+    if 1 < me.team.size <= me.job.copies and not me.job.cores_are_close:
         take_part(&me.job, 0, me.team.index)
         me.job.shares += me.team.index * me.job.shares_size
     else:

@@ -21,4 +21,4 @@ cdef public_functions c_api() noexcept nogil
 cdef int threads_for(double worthwhile, object n_threads) except -1
 cdef void report_stall(int threads, double seconds, double worked) noexcept
 cdef bint threads_are_forced() noexcept
-cdef bint efforts_are_made_up() noexcept nogil
+cdef bint timings_are_made_up() noexcept nogil

@@ -15,7 +15,7 @@ MAX_THREADS = 1024
 cdef const aux_kernels *chosen_kernels = aux_kernels_at(0)
 cdef aux_tiles chosen_tiles = AUX_TILES_AUTO
 cdef object forced_threads = None
-cdef bint made_up_efforts = False  # they move the cuts between threads at every step: see balance.pxd
+cdef bint made_up_timings = False  # they move the cuts between threads at every step, and the cores between runs
 cdef int crowded_limit = 1
 cdef double crowded_until = 0, crowded_for = 0, time_lost = 0
 cdef double TOLERATED_LOSS = 0.03, SHORTEST_RETREAT = 0.1, LONGEST_RETREAT = 1
@@ -76,20 +76,20 @@ cdef const aux_kernels *kernels_named(name) except NULL:
 
 
 @contextmanager
-def override(instruction_set=None, tiles="auto", threads=None, make_up_efforts=False):
+def override(instruction_set=None, tiles="auto", threads=None, make_up_timings=False):
     """For tests and benchmarks: force, for the whole process, what is otherwise chosen by measurement."""
-    global chosen_kernels, chosen_tiles, forced_threads, made_up_efforts
+    global chosen_kernels, chosen_tiles, forced_threads, made_up_timings
     cdef const aux_kernels *kernels_before = chosen_kernels
-    before = chosen_tiles, forced_threads, made_up_efforts
+    before = chosen_tiles, forced_threads, made_up_timings
     try:
         chosen_tiles, forced_threads = <aux_tiles><int>("auto", "dense", "sparse").index(tiles), threads
-        made_up_efforts = make_up_efforts
+        made_up_timings = make_up_timings
         if instruction_set is not None:
             chosen_kernels = kernels_named(instruction_set)
         yield
     finally:
         chosen_kernels = kernels_before
-        chosen_tiles, forced_threads, made_up_efforts = before
+        chosen_tiles, forced_threads, made_up_timings = before
 
 
 if os.environ.get("AUXCORE_ISA"):
@@ -139,8 +139,8 @@ cdef void report_stall(int threads, double seconds, double worked) noexcept:
         crowded_limit, crowded_until, time_lost = threads // 2, wall_seconds() + crowded_for, 0
 
 
-cdef bint efforts_are_made_up() noexcept nogil:
-    return made_up_efforts
+cdef bint timings_are_made_up() noexcept nogil:
+    return made_up_timings
 
 
 cdef bint threads_are_forced() noexcept:

@@ -74,7 +74,7 @@ cdef void apply_gradients(const Worker *me, int l, int parts) noexcept nogil:
     cdef int height = aux_bias_row(layer.inputs, layer.units, layer.by_unit) + 1
     cdef aux_span rows = span_of(between_teams(height, 1, ways, me.team.size), me.team.index)
     cdef aux_span units = span_of(side_by_side(layer.units, AUX_PANEL, ways), me.team.index)
-    if me.team.size > 1:
+    if me.team.size > 1 and not job.cores_are_close:
         evict_weights(&job.stages[l].layer, rows, units)
     job.kernels.apply_gradients(&layer, rows, units, gradients, parts)
 

@@ -61,6 +61,18 @@ static inline void team_wait(const aux_team *me) {
   }
 }
 
+/* Whether a barrier is as quick as where all cores share a cache. A virtual machine is not told that, and its host may
+ * move it at any time. On AMD's cores a round takes about 100 ns with a cache in common, and 400 ns without. */
+static inline bool meets_quickly(const aux_team *me) {
+  enum { MEETINGS = 16, QUICK_NANOSECONDS = 200 };
+  const team_slot *own = (team_slot *)me->slots + me->index;
+  team_wait(me), team_wait(me); /* after one, a thread may still be on its way back from yielding */
+  const uint64_t first_round = own->rounds;
+  const double start = wall_seconds();
+  for (int meeting = 0; meeting < MEETINGS; meeting++) team_wait(me);
+  return 1e9 * (wall_seconds() - start) < (double)(own->rounds - first_round) * QUICK_NANOSECONDS;
+}
+
 /* The calling thread's place in the OpenMP team. `slots` starts as zeros. */
 static inline aux_team join_team(team_slot *slots, void *first_workspace) {
   return (aux_team){omp_get_thread_num(), omp_get_num_threads(), first_workspace, team_wait, slots};

@@ -10,4 +10,5 @@ cdef extern from "team.h" nogil:
     aux_team join_team(team_slot *slots, void *first_workspace)
     aux_team join_crew(const aux_team *me, int crews, int *crew)
     void team_wait(const aux_team *me)
+    bint meets_quickly(const aux_team *me)
     int panel_ways(int units, int rows, int threads)
