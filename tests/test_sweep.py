@@ -157,7 +157,7 @@ def test_a_wrong_setting_does_not_claim_the_folder(tmp_path):
 @pytest.mark.parametrize("name", ["settings.json", "trials.csv"])
 def test_files_that_are_not_a_sweeps_are_left_alone(name, tmp_path):
     (tmp_path / name).write_text(json.dumps({"mine": 1}))
-    with pytest.raises(ValueError, match="not a sweep's"):
+    with pytest.raises(ValueError, match=r"not a sweep's\. Use another folder\.$"):
         sweep(folder=tmp_path)
     assert json.loads((tmp_path / name).read_text()) == {"mine": 1}
 

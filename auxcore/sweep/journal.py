@@ -16,7 +16,7 @@ from auxcore.sweep.results import Trial
 from auxcore.sweep.space import Point
 
 _OUTCOME = ("status", "validation_error", "test_error", "best_epoch", "epochs", "cpu_seconds", "validation_brier")
-_START_AFRESH = "Use another folder, or delete this one to start again."
+_START_AFRESH = "Use another folder, or delete the sweep's settings.json and trials.csv to start again."
 
 
 class Journal:
@@ -68,7 +68,7 @@ def _read_identity(settings: Path) -> dict[str, Any]:
         stored = dict(json.loads(settings.read_bytes()))
         stored["auxcore version"]
     except (FileNotFoundError, ValueError, TypeError, KeyError):
-        raise ValueError(f"{settings} is missing, damaged or not a sweep's. {_START_AFRESH}") from None
+        raise ValueError(f"{settings} is missing, damaged or not a sweep's. Use another folder.") from None
     return stored
 
 
