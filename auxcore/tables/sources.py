@@ -135,7 +135,8 @@ def _from_mapping(columns: Mapping[Any, Any]) -> Table:
     arrays = [_as_array(values) for values in columns.values()]
     for name, array in zip(columns, arrays, strict=True):
         if array.ndim != 1 or array.shape != arrays[0].shape:
-            raise ValueError(f"Columns must be sequences of one length, but {name!r} has shape {array.shape}.")
+            hint = "" if array.ndim else " For a single row, pass [row]."
+            raise ValueError(f"Columns must be sequences of one length, but {name!r} has shape {array.shape}.{hint}")
     return _ColumnList(arrays, [str(name) for name in columns], (len(arrays[0]) if arrays else 0, len(arrays)))
 
 
@@ -161,7 +162,8 @@ def open_table(X: Any) -> Any:
     if matrix.ndim != 2:
         raise ValueError(
             f"X must have rows and columns, but its shape is {matrix.shape}. "
-            "Reshape your data with reshape(1, -1) for one row or reshape(-1, 1) for one column."
+            "Reshape your data with reshape(1, -1) for one row or reshape(-1, 1) for one column; "
+            "in pandas, select with a list, as in iloc[[0]]."
         )
     if matrix.dtype.kind == "c":
         raise ValueError("Complex data not supported.")
