@@ -304,3 +304,24 @@ def test_python_reads_booleans_as_the_command_line_did(cli, table):
     assert cli(f"train t.csv --target price -o m {QUICK}").code == 0
     in_python = auxcore.load("m").predict(pd.read_csv("t.csv"))
     np.testing.assert_allclose(cli("predict m t.csv").table.prediction, in_python, rtol=1e-6)
+
+
+@pytest.mark.parametrize("source", ["--target label", "--target 3", "--labels labels.csv"])
+@pytest.mark.parametrize("classes", [["NA", "EU"], ["1", "NA"], [2**53, 2**53 + 1]], ids=str)
+def test_evaluate_finds_every_class_of_a_python_model(cli, table, classes, source):
+    X, y = table[["size", "city"]], np.where(table.kind == "big", *classes)
+    model = auxcore.AuxMLPClassifier((8,), max_iter=20, random_state=0).fit(X, y)
+    auxcore.save(model, "m")
+    X.assign(label=y).to_csv("t.csv", index=False)
+    pd.DataFrame(y).to_csv("labels.csv", index=False, header=False)
+    scores = cli(f"evaluate m t.csv {source} --json").json
+    assert (scores["rows"], scores["accuracy"]) == (300, model.score(X, y))
+
+
+@pytest.mark.parametrize("labels", [[5, 2**53, 2**53 + 1], [2**53, 2**53 + 1], [-(2**62), 2**62]], ids=str)
+def test_huge_labels_are_never_merged(cli, table, labels):
+    table[["size"]].assign(label=np.resize(labels, 300)).to_csv("t.csv", index=False)
+    train = f"train t.csv --target label -o m --json {QUICK}"
+    assert "too large to tell apart" in cli(train).err
+    assert "too large to tell apart" in cli(f"{train} --task classification").err
+    assert cli(f"{train} --category label").json["classes"] == sorted(map(str, labels))

@@ -46,6 +46,17 @@ class Model:
             return int(self.estimator.n_features_in_)
         return self.network.transform.n_columns if self.network.transform else self.network.n_inputs
 
+    @property
+    def text_classes(self) -> list[str]:
+        """A classifier's classes, if a file's labels must be read as text to find them."""
+        from auxcore.cli.reading.data import EXACT_BELOW
+
+        if self.task != "classification":
+            return []
+        classes = self.estimator.classes_
+        are_huge = classes.dtype.kind in "iu" and abs(classes.astype(float)).max() >= EXACT_BELOW
+        return classes.astype(str).tolist() if classes.dtype.kind in "UO" or are_huge else []
+
 
 def save_model(estimator: Any, path: str, data: Data) -> None:
     record = {
@@ -107,6 +118,7 @@ def rows_for(model: Model, args: argparse.Namespace, target: str | None = None) 
         args.data,
         kinds=kinds,
         levels=levels.known if levels else None,
+        classes=model.text_classes if target else (),
         trained=Conventions(**model.conventions),
         target=target,
         options=replace(conventions(args), n_columns=model.n_columns),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from auxcore.cli.console import say
 from auxcore.cli.options import conventions
 from auxcore.cli.reading import Data, read, read_targets
-from auxcore.cli.reading.data import listed, shown
+from auxcore.cli.reading.data import EXACT_BELOW, listed, shown
 
 _FEW_CLASSES, _MANY_CLASSES = 10, 1000
 _MOST_IMBALANCE = 4  # between the counts of numbered classes; measured quantities thin out towards their ends
@@ -41,12 +42,12 @@ def read_training(args: argparse.Namespace, needs_target: bool = True) -> Data:
     if not len(y):
         raise ValueError(f"{args.data}: {_target_name(data)} is empty in every row.")
     if n_missing := data.X.shape[0] - len(y):
-        say(f"{n_missing:,} row(s) without a target are left out.")
+        say(f"{n_missing:,} row(s) without a target are left out. Cells such as NA and ? count as empty.")
     return replace(data, X=X, y=y)
 
 
-def read_labels(args: argparse.Namespace) -> NDArray[Any]:
-    return read_targets(args.labels, options=conventions(args))
+def read_labels(args: argparse.Namespace, classes: Collection[str] = ()) -> NDArray[Any]:
+    return read_targets(args.labels, classes=classes, options=conventions(args))
 
 
 def with_targets(X: Any, y: NDArray[Any]) -> tuple[Any, NDArray[Any]]:
@@ -65,10 +66,17 @@ def choose_task(data: Data, given: str | None = None) -> tuple[str, NDArray[Any]
     if y.dtype.kind == "M":
         raise ValueError(f"{name} holds dates; predict a number, such as the days until then, or name another target.")
     counts = pd.Series(y.ravel()).value_counts()
+    are_numbers = y.dtype.kind in "biuf"
+    are_whole = are_numbers and bool((np.isfinite(y) & (np.floor(y) == y)).all())
+    if are_whole and y.dtype.kind == "f" and float(np.abs(y).max()) >= EXACT_BELOW:
+        if given == "classification" or (not given and _are_classes(y, counts)):
+            raise ValueError(
+                f"{name} holds numbers too large to tell apart exactly; "
+                "use --category to take them as labels, or --task regression."
+            )
+        are_whole = False
     if len(counts) == 1:
         raise ValueError(f"{name} is {shown(str(counts.index[0]))} in every row, so there is nothing to learn.")
-    are_numbers = y.dtype.kind in "biuf"
-    are_whole = are_numbers and bool(((np.abs(y) <= 2**53) & (np.floor(y) == y)).all())
     task = given or ("classification" if not are_numbers or (are_whole and _are_classes(y, counts)) else "regression")
     if task == "regression" and not are_numbers:
         raise ValueError(f"regression needs numbers, but {name} holds text such as {shown(str(counts.index[0]))}.")

@@ -48,6 +48,7 @@ def stream(
     *,
     kinds: Mapping[str, str] | None = None,
     levels: Mapping[str, Collection[str]] | None = None,
+    classes: Collection[str] = (),
     trained: Conventions = _UNKNOWN,
     target: str | None = None,
     options: Conventions = _UNKNOWN,
@@ -58,18 +59,22 @@ def stream(
     Of a table, the columns in `kinds` are returned, under those names and in that order, and `target` as `y`; add its
     kind to `kinds` to fix that too. Kinds not given are decided by the first rows.
     A text among a column's `levels`, such as Namibia's NA, is never taken for a missing cell.
+    With `classes`, the target is text, and those are its levels.
     `trained` settles what the file leaves open; `options` overrule the file.
     """
     if chunk_rows < 1:
         raise ValueError(f"chunk_rows must be at least 1, not {chunk_rows}.")
     if kinds and not set(kinds.values()) <= set(KINDS):
         raise ValueError(f"A column's kind must be one of {KINDS}.")
-    return _chunks(path, Request(target, kinds or None, (), options, trained, chunk_rows, levels=levels or {}))
+    request = Request(target, kinds or None, (), options, trained, chunk_rows, levels=levels or {}, classes=classes)
+    return _chunks(path, request)
 
 
-def read_targets(path: str | os.PathLike[str], *, options: Conventions = _UNKNOWN) -> NDArray[Any]:
+def read_targets(
+    path: str | os.PathLike[str], *, classes: Collection[str] = (), options: Conventions = _UNKNOWN
+) -> NDArray[Any]:
     """Read targets that have a file to themselves, such as MNIST's labels. One column gives one dimension."""
-    (data,) = _chunks(path, Request(None, None, (), options, _UNKNOWN, None), as_targets=True)
+    (data,) = _chunks(path, Request(None, None, (), options, _UNKNOWN, None, classes=classes), as_targets=True)
     values = np.asarray(data.X.toarray() if hasattr(data.X, "toarray") else data.X)
     return values[:, 0] if values.shape[1] == 1 else values
 

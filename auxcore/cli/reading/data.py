@@ -11,6 +11,7 @@ KINDS = ("number", "category", "date")
 DECIMAL_MARKS = (".", ",")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 CHUNK_BYTES = 16 << 20
+EXACT_BELOW = 2**53  # numbers are read as float64, which rounds larger whole ones
 NO_ROWS = "it has no rows of data."
 
 
@@ -61,6 +62,7 @@ class Request:
     chunk_rows: int | None
     ignored: Collection[str] = ()
     levels: Mapping[str, Collection[str]] = field(default_factory=dict)
+    classes: Collection[str] = ()
 
 
 def fold(text: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import chain
 
 import pandas as pd
@@ -12,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .cells import composed, truth_as_digits, without_missing
-from .data import CHUNK_BYTES, NO_ROWS, Conventions, Data, Request, fold, listed, positional_name, shown
+from .data import CHUNK_BYTES, EXACT_BELOW, NO_ROWS, Conventions, Data, Request, fold, listed, positional_name, shown
 from .dates import TIMESTAMP
 from .kinds import infer_kind
 from .labels import one_level_each, one_spelling_each
@@ -56,6 +57,10 @@ def _read(source: Source, request: Request) -> Iterator[Data]:
         if name not in ignored
         if name in known or name == target or not _is_filler(name, positions[name], cells, source, notes)
     }
+    if request.classes:
+        labelled = [target] if target else list(kinds)  # as in a file of labels alone
+        kinds |= dict.fromkeys(labelled, "category")
+        request = replace(request, levels={**request.levels, **dict.fromkeys(labelled, request.classes)})
     input_kinds = {name: kind for name, kind in kinds.items() if name != target}
     if not input_kinds:
         raise ValueError(f"it has no column to learn from; its columns are {listed(positions)}.")
@@ -218,4 +223,4 @@ def _whole_if_possible(values: pa.Array) -> pa.Array:
     """Integers where nothing is lost, so that the labels 0 and 1 come back as they were written."""
     if values.type != pa.float64() or values.null_count or pc.equal(pc.floor(values), values).false_count:
         return values
-    return values.cast(pa.int64()) if pc.max(pc.abs(values)).as_py() <= 2**53 else values
+    return values.cast(pa.int64()) if pc.max(pc.abs(values)).as_py() < EXACT_BELOW else values
