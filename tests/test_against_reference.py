@@ -75,9 +75,9 @@ def check_optimizer_steps(p, seed, batch_size=None):
 
 def check_threads_agree(p, seed, batch_size=None):
     results = []
-    for threads, cuts_move in [(1, False), (2, False), (2, True), (3, False), (4, False), (7, False)]:
+    for threads, made_up in [(1, False), (2, False), (2, True), (3, False), (4, False), (7, False)]:
         trainer = make_trainer(p, seed, batch_size)
-        with runtime.override(threads=threads, make_up_timings=cuts_move):
+        with runtime.override(threads=threads, make_up_timings=made_up):
             history = trainer.fit(p.given_X, p.y, p.weight, epochs=2)
             net = trainer.network
             results.append([history.loss, net.predict(p.given_X), net.sample(p.given_X, 3), *flat(net.get_weights())])

@@ -49,7 +49,7 @@ cdef class EpochRunner:
     cdef aux_update update
     cdef Pace pace
     cdef double weight_decay, average_decay, steps_a_second
-    cdef int batch_size
+    cdef int batch_size, largest_close_team, made_up_turn
     cdef object held
     cdef public uint64_t steps_taken
 
@@ -138,6 +138,9 @@ cdef class EpochRunner:
             self.job.foreseen.updates, self.job.foreseen.steps = self.updates + self.next_batch, end - self.next_batch
             seconds = INFINITY
         self.stop_before = end
+        self.job.cores_are_close = threads <= self.largest_close_team
+        if runtime.timings_are_made_up():  # three turns, so that an epoch's long run and its short one each get both
+            self.job.cores_are_close, self.made_up_turn = self.made_up_turn > 0, (self.made_up_turn + 1) % 3
         with nogil, parallel(num_threads=threads):
             self.work_as(join_team(slots, NULL), start + seconds)
         for member in range(threads):  # OpenMP may have started fewer
@@ -197,22 +200,17 @@ cdef class EpochRunner:
         if self.job.stages[0].missed:
             step.update += 1
             catch_up(&me, True)
-        if team.size > 1 and not by_panels:
-            self.find_whether_cores_are_close(&team, batch)
+        if team.size > 1 and not by_panels and (batch - self.next_batch) * self.job.work > WORTH_TIMING_A_MEETING:
+            self.time_meetings(&team)
         runtime.restore_denormals(mode)
         (<team_slot *>team.slots)[team.index].seconds_worked = thread_seconds() - cpu_start
 
-    cdef void find_whether_cores_are_close(self, const aux_team *team, int64_t end) noexcept nogil:
-        """For the next run, once this one has reached batch `end`. No result depends on the answer."""
-        cdef bint are_close
-        if runtime.timings_are_made_up():
-            are_close = (self.steps_taken + team.size) % 2
-        elif (end - self.next_batch) * self.job.work > WORTH_TIMING_A_MEETING:
-            are_close = meets_quickly(team)
-        else:
-            return
+    cdef void time_meetings(self, const aux_team *team) noexcept nogil:
+        """For later runs. No result depends on the answer."""
+        cdef bint is_quick = meets_quickly(team)
+        cdef int known = self.largest_close_team
         if team.index == 0:
-            self.job.cores_are_close = are_close
+            self.largest_close_team = max(known, team.size) if is_quick else min(known, team.size - 1)
 
     cdef inline void turn_to(self, Step *step, int64_t batch) noexcept nogil:
         step.selection = aux_selection(self.order, batch * self.batch_size)

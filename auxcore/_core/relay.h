@@ -2,7 +2,7 @@
  *
  * A store to a cache line that another core has read must first take the line from it. Between cores with no cache in
  * common that is ten times slower than fetching it, and hardware prefetchers read far into a neighbour's part of a
- * shared block. So unless the team meets_quickly, a piece travels through a box that only one core holds at a time: see
+ * shared block. So between such cores a piece travels through a box that only one holds at a time; see
  * aux_take_lines. */
 #ifndef AUX_RELAY_H
 #define AUX_RELAY_H

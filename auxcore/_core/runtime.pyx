@@ -15,7 +15,7 @@ MAX_THREADS = 1024
 cdef const aux_kernels *chosen_kernels = aux_kernels_at(0)
 cdef aux_tiles chosen_tiles = AUX_TILES_AUTO
 cdef object forced_threads = None
-cdef bint made_up_timings = False  # they move the cuts between threads at every step, and the cores between runs
+cdef bint made_up_timings = False  # then the cuts between threads move at every step, and runs take turns at relaying
 cdef int crowded_limit = 1
 cdef double crowded_until = 0, crowded_for = 0, time_lost = 0
 cdef double TOLERATED_LOSS = 0.03, SHORTEST_RETREAT = 0.1, LONGEST_RETREAT = 1

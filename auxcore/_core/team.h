@@ -62,7 +62,7 @@ static inline void team_wait(const aux_team *me) {
 }
 
 /* Whether a barrier is as quick as where all cores share a cache. A virtual machine is not told that, and its host may
- * move it at any time. On AMD's cores a round takes about 100 ns with a cache in common, and 400 ns without. */
+ * move it at any time. */
 static inline bool meets_quickly(const aux_team *me) {
   enum { MEETINGS = 16, QUICK_NANOSECONDS = 200 };
   const team_slot *own = (team_slot *)me->slots + me->index;

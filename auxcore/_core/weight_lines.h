@@ -1,5 +1,5 @@
-/* Weights that one thread reads going forward and another updates. Left alone, each of their cache lines would have to
- * be withdrawn from the reader at the update: see relay.h. Nothing here changes a value. */
+/* Weights that one core reads going forward and a distant one updates. Left alone, each of their cache lines would have
+ * to be withdrawn from the reader at the update: see relay.h. Nothing here changes a value. */
 #ifndef AUX_WEIGHT_LINES_H
 #define AUX_WEIGHT_LINES_H
 
