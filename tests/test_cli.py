@@ -318,10 +318,41 @@ def test_evaluate_finds_every_class_of_a_python_model(cli, table, classes, sourc
     assert (scores["rows"], scores["accuracy"]) == (300, model.score(X, y))
 
 
-@pytest.mark.parametrize("labels", [[5, 2**53, 2**53 + 1], [2**53, 2**53 + 1], [-(2**62), 2**62]], ids=str)
+@pytest.mark.parametrize(
+    "labels", [[5, 2**53, 2**53 + 1], [2**53, 2**53 + 1], [-(2**62), 2**62], [2**70, 2**70 + 1]], ids=str
+)
 def test_huge_labels_are_never_merged(cli, table, labels):
     table[["size"]].assign(label=np.resize(labels, 300)).to_csv("t.csv", index=False)
     train = f"train t.csv --target label -o m --json {QUICK}"
     assert "too large to tell apart" in cli(train).err
     assert "too large to tell apart" in cli(f"{train} --task classification").err
     assert cli(f"{train} --category label").json["classes"] == sorted(map(str, labels))
+
+
+@pytest.mark.parametrize(
+    ("labels", "option", "classes"),
+    [
+        (["EU", "NA", "AS", ""], "--category y", ["AS", "EU", "NA"]),
+        (["EU", "NA", "AS", ""], "", ["AS", "EU"]),
+        (["10", "NA", "20", ""], "--category y", ["10", "20"]),
+    ],
+)
+def test_category_option_keeps_a_class_named_na_among_words(cli, table, labels, option, classes):
+    table[["size"]].assign(y=np.resize(labels, 300)).to_csv("t.csv", index=False)
+    result = cli(f"train t.csv --target y {option} -o m --hidden 2 --epochs 1 --json")
+    assert (result.json["classes"], result.json["rows"]) == (classes, 75 * len(classes))
+    assert ("'NA' count as classes" in result.err) == ("NA" in classes)
+    assert cli("evaluate m t.csv --json").json["rows"] == result.json["rows"]
+
+
+def test_headerless_file_evaluates_without_its_ignored_column(cli, table):
+    table[["city", "kind", "size"]].to_csv("all.data", header=False, index=False)
+    table[["kind", "size"]].to_csv("used.data", header=False, index=False)
+    assert cli("train all.data --target 2 --ignore 1 -o m --hidden 2 --epochs 1").code == 0
+    assert cli("evaluate m used.data --json").json == cli("evaluate m all.data --json").json
+
+
+def test_row_numbers_in_a_file_of_labels_are_no_target(cli, table, trained):
+    table.kind.to_csv("labels.csv")
+    line = "evaluate model.safetensors table.csv --json"
+    assert cli(f"{line} --labels labels.csv").json == cli(line).json

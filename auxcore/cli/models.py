@@ -57,6 +57,12 @@ class Model:
         are_huge = classes.dtype.kind in "iu" and abs(classes.astype(float)).max() >= EXACT_BELOW
         return classes.astype(str).tolist() if classes.dtype.kind in "UO" or are_huge else []
 
+    def kind_of(self, target: str | None) -> str | None:
+        """The kind to read the true values in this column as, or None to infer it."""
+        if self.text_classes:
+            return "category"
+        return self.target_kind if target == self.target else None
+
 
 def save_model(estimator: Any, path: str, data: Data) -> None:
     record = {
@@ -112,15 +118,14 @@ def rows_for(model: Model, args: argparse.Namespace, target: str | None = None) 
     levels = Levels(model.estimator.encoder_) if model.kinds else None
     # Training never learned what an empty column holds, so any text will do there.
     kinds = model.kinds | dict.fromkeys(levels.empty_in_training if levels else (), "category")
-    if kinds and target and target == model.target and model.target_kind:
-        kinds[target] = model.target_kind
     chunks = stream(
         args.data,
         kinds=kinds,
         levels=levels.known if levels else None,
-        classes=model.text_classes if target else (),
         trained=Conventions(**model.conventions),
         target=target,
+        target_kind=model.kind_of(target),
+        classes=model.text_classes,
         options=replace(conventions(args), n_columns=model.n_columns),
         chunk_rows=min(max(_CHUNK_CELLS // max(model.network.widths[1:]), 16), 2**16),
     )

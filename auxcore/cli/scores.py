@@ -24,7 +24,7 @@ _UNKNOWN = -1
 
 def _examples(model: Model, args: argparse.Namespace) -> Iterator[tuple[Any, NDArray[Any]]]:
     """Chunks of the rows that have a target."""
-    labels = read_labels(args, model.text_classes) if args.labels else None
+    labels = read_labels(args, model.kind_of(None), model.text_classes) if args.labels else None
     n_rows = n_kept = 0
     for data in rows_for(model, args, None if args.labels else args.target or model.target):
         y = data.y if labels is None else labels[n_rows : n_rows + data.X.shape[0]]

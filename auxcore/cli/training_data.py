@@ -42,12 +42,15 @@ def read_training(args: argparse.Namespace, needs_target: bool = True) -> Data:
     if not len(y):
         raise ValueError(f"{args.data}: {_target_name(data)} is empty in every row.")
     if n_missing := data.X.shape[0] - len(y):
-        say(f"{n_missing:,} row(s) without a target are left out. Cells such as NA and ? count as empty.")
+        say(
+            f"{n_missing:,} row(s) without a target are left out. "
+            "Cells such as NA and ? count as empty, unless --category names a target column of words."
+        )
     return replace(data, X=X, y=y)
 
 
-def read_labels(args: argparse.Namespace, classes: Collection[str] = ()) -> NDArray[Any]:
-    return read_targets(args.labels, classes=classes, options=conventions(args))
+def read_labels(args: argparse.Namespace, kind: str | None = None, classes: Collection[str] = ()) -> NDArray[Any]:
+    return read_targets(args.labels, kind=kind, classes=classes, options=conventions(args))
 
 
 def with_targets(X: Any, y: NDArray[Any]) -> tuple[Any, NDArray[Any]]:

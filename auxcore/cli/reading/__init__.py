@@ -9,6 +9,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Collection, Generator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -48,44 +49,50 @@ def stream(
     *,
     kinds: Mapping[str, str] | None = None,
     levels: Mapping[str, Collection[str]] | None = None,
-    classes: Collection[str] = (),
     trained: Conventions = _UNKNOWN,
     target: str | None = None,
+    target_kind: str | None = None,
+    classes: Collection[str] = (),
     options: Conventions = _UNKNOWN,
     chunk_rows: int = 65536,
 ) -> Generator[Data, None, None]:
     """Read a file in order, at most `chunk_rows` rows at a time.
 
-    Of a table, the columns in `kinds` are returned, under those names and in that order, and `target` as `y`; add its
-    kind to `kinds` to fix that too. Kinds not given are decided by the first rows.
-    A text among a column's `levels`, such as Namibia's NA, is never taken for a missing cell.
-    With `classes`, the target is text, and those are its levels.
+    Of a table, the columns in `kinds` are returned, under those names and in that order, and `target` as `y`, of
+    the kind `target_kind`. Kinds not given are decided by the first rows.
+    A text among a column's `levels` or the target's `classes`, such as Namibia's NA, is never taken for a missing cell.
     `trained` settles what the file leaves open; `options` overrule the file.
     """
     if chunk_rows < 1:
         raise ValueError(f"chunk_rows must be at least 1, not {chunk_rows}.")
     if kinds and not set(kinds.values()) <= set(KINDS):
         raise ValueError(f"A column's kind must be one of {KINDS}.")
-    request = Request(target, kinds or None, (), options, trained, chunk_rows, levels=levels or {}, classes=classes)
-    return _chunks(path, request)
+    request = Request(target, kinds or None, (), options, trained, chunk_rows, levels=levels or {})
+    return _chunks(path, replace(request, target_kind=target_kind, classes=classes))
 
 
 def read_targets(
-    path: str | os.PathLike[str], *, classes: Collection[str] = (), options: Conventions = _UNKNOWN
+    path: str | os.PathLike[str],
+    *,
+    kind: str | None = None,
+    classes: Collection[str] = (),
+    options: Conventions = _UNKNOWN,
 ) -> NDArray[Any]:
     """Read targets that have a file to themselves, such as MNIST's labels. One column gives one dimension."""
-    (data,) = _chunks(path, Request(None, None, (), options, _UNKNOWN, None, classes=classes), as_targets=True)
+    request = Request(None, None, (), options, _UNKNOWN, None, target_kind=kind, classes=classes, only_targets=True)
+    (data,) = _chunks(path, request)
     values = np.asarray(data.X.toarray() if hasattr(data.X, "toarray") else data.X)
     return values[:, 0] if values.shape[1] == 1 else values
 
 
-def _chunks(path: str | os.PathLike[str], request: Request, as_targets: bool = False) -> Generator[Data, None, None]:
+def _chunks(path: str | os.PathLike[str], request: Request) -> Generator[Data, None, None]:
     name = os.fspath(path)
     label = name if name.isprintable() else shown(name)
+    dtype_kinds = "biufU" if request.only_targets else "biuf"
     try:
         with plain_file(name) as plain:
             for data in reader_for(plain, name)(plain, request):
-                if isinstance(data.X, np.ndarray) and data.X.dtype.kind not in ("biufU" if as_targets else "biuf"):
+                if isinstance(data.X, np.ndarray) and data.X.dtype.kind not in dtype_kinds:
                     raise ValueError(f"it holds values of type {data.X.dtype}; save an array of real numbers.")
                 yield data
     except UnicodeDecodeError as error:

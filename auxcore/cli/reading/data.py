@@ -62,7 +62,9 @@ class Request:
     chunk_rows: int | None
     ignored: Collection[str] = ()
     levels: Mapping[str, Collection[str]] = field(default_factory=dict)
-    classes: Collection[str] = ()
+    target_kind: str | None = None
+    classes: Collection[str] = ()  # the levels of the targets
+    only_targets: bool = False  # every column is a target, as in a file of labels
 
 
 def fold(text: str) -> str:

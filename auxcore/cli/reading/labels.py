@@ -1,12 +1,25 @@
-"""Join the spellings of a label in a training file. A model matches later files' labels loosely by itself."""
+"""Settle the spellings of labels in a training file. A model matches later files' labels loosely by itself."""
 
 from __future__ import annotations
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .data import fold, shown
+from . import numbers
+from .cells import without_missing
+from .data import fold, listed, shown
 from .sources import Source
+
+
+def classes_like_missing(labels: pa.Array, notes: list[str]) -> list[str]:
+    """The labels, such as NA, that are classes once the user asks for them as written. Among numbers they are gaps."""
+    distinct = labels.cast(pa.string()).unique().drop_null()
+    present = without_missing(distinct, "category")
+    classes = [label for label in distinct.filter(present.is_null()).to_pylist() if label]
+    if not classes or not numbers.looks_like(present.drop_null()).false_count:
+        return []
+    notes.append(f"With --category, the label(s) {listed(classes)} count as classes; empty a cell to omit its row.")
+    return classes
 
 
 def one_spelling_each(name: str, labels: pa.Array, source: Source, notes: list[str]) -> pa.Array:

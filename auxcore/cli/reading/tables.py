@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Mapping
 from itertools import chain
 
 import pandas as pd
@@ -16,11 +15,12 @@ from .cells import composed, truth_as_digits, without_missing
 from .data import CHUNK_BYTES, EXACT_BELOW, NO_ROWS, Conventions, Data, Request, fold, listed, positional_name, shown
 from .dates import TIMESTAMP
 from .kinds import infer_kind
-from .labels import one_level_each, one_spelling_each
+from .labels import classes_like_missing, one_level_each, one_spelling_each
 from .sources import Delimited, Parquet, Source, is_date, is_number
 from .spelling import Spelling
 
 _ROWS_TO_INFER_FROM = 65536
+_POSITIONAL = re.compile(r"column\d+")
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?")
 
 
@@ -51,16 +51,18 @@ def _read(source: Source, request: Request) -> Iterator[Data]:
     if target in ignored:
         raise ValueError(f"the target {shown(target or '')} cannot also be ignored.")
     known = {**(request.kinds or {}), **dict.fromkeys(declared, "category")}
-    kinds = {
-        name: known.get(name) or _infer(name, cells, source, notes)
+    names = [
+        name
         for name, cells in first.items()
         if name not in ignored
         if name in known or name == target or not _is_filler(name, positions[name], cells, source, notes)
-    }
-    if request.classes:
-        labelled = [target] if target else list(kinds)  # as in a file of labels alone
-        kinds |= dict.fromkeys(labelled, "category")
-        request = replace(request, levels={**request.levels, **dict.fromkeys(labelled, request.classes)})
+    ]
+    targets = [name for name in names if name == target or request.only_targets]
+    if request.target_kind:
+        known = dict.fromkeys(targets, request.target_kind) | known
+    kinds = {name: known.get(name) or _infer(name, first[name], source, notes) for name in names}
+    classes = classes_like_missing(first[target], notes) if target in declared else request.classes
+    levels = {**request.levels, **dict.fromkeys(targets, classes)}
     input_kinds = {name: kind for name, kind in kinds.items() if name != target}
     if not input_kinds:
         raise ValueError(f"it has no column to learn from; its columns are {listed(positions)}.")
@@ -68,7 +70,7 @@ def _read(source: Source, request: Request) -> Iterator[Data]:
     sums = dict.fromkeys(kinds, 0.0)
     n_rows = 0
     for block in chain([first], remaining):
-        columns = _typed(block, kinds, request, spelling, n_rows)
+        columns = _typed(block, kinds, levels, spelling, n_rows)
         _refuse_total_row(columns, sums, source, n_rows)
         if not request.chunk_rows:
             columns = {name: _whole_if_possible(values) for name, values in columns.items()}
@@ -102,8 +104,9 @@ def _choose_columns(source: Source, request: Request) -> tuple[dict[str, int], s
     if not names:
         raise ValueError(NO_ROWS)
     wanted = list(request.kinds or ())
-    if source.header is None and wanted and all(re.fullmatch(r"column\d+", name) for name in wanted):
-        names = _names_without_header(source, names, wanted, request.trained.n_columns)
+    if source.header is None and wanted and all(map(_POSITIONAL.fullmatch, wanted)):
+        needed = {name for name in (*wanted, request.target or "") if _POSITIONAL.fullmatch(name)}
+        names = _names_without_header(source, names, needed, request.trained.n_columns)
     found: dict[str, list[int]] = {}
     for index, name in enumerate(names):
         found.setdefault(fold(name), []).append(index)
@@ -122,7 +125,7 @@ def _choose_columns(source: Source, request: Request) -> tuple[dict[str, int], s
     return {name: found[fold(name)][0] for name in wanted}, target
 
 
-def _names_without_header(source: Source, names: list[str], wanted: list[str], trained_width: int | None) -> list[str]:
+def _names_without_header(source: Source, names: list[str], wanted: set[str], trained_width: int | None) -> list[str]:
     """A file without a header has either the training file's columns or just the model's, as when the label is gone."""
     in_order = sorted(wanted, key=lambda name: int(name.removeprefix("column")))
     if len(wanted) not in source.used_widths:
@@ -187,7 +190,11 @@ def _infer(name: str, cells: pa.Array, source: Source, notes: list[str]) -> str:
 
 
 def _typed(
-    block: dict[str, pa.Array], kinds: Mapping[str, str], request: Request, spelling: Spelling, row: int
+    block: dict[str, pa.Array],
+    kinds: Mapping[str, str],
+    levels: Mapping[str, Collection[str]],
+    spelling: Spelling,
+    row: int,
 ) -> dict[str, pa.Array]:
     columns = {}
     for name, kind in kinds.items():
@@ -197,7 +204,7 @@ def _typed(
         elif kind == "date" and is_date(cells.type):
             columns[name] = cells.cast(TIMESTAMP, safe=False)
         elif kind == "category":
-            columns[name] = composed(without_missing(cells.cast(pa.string()), kind, request.levels.get(name, ())))
+            columns[name] = composed(without_missing(cells.cast(pa.string()), kind, levels.get(name, ())))
         else:
             text = cells.cast(pa.string())
             columns[name] = truth_as_digits(text) if kind == "number" else text
