@@ -41,12 +41,9 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, int end, aux_
                                       .next = next_count ? weight_row(&next, next_input) : NULL,
                                       .next_floats = (size_t)(next_count * next.width)});
     }
-    const int used = used_width(pass->units, first);
-    for (int j = used; j < panel.width; j += LANES)
-      for (int i = 0; i < count; i++) vstore(aux_row(gradient, i) + j, vsplat(0));
     multiply_dense_blocked(&(dense_product){.rows = count,
                                             .depth = pass->rows,
-                                            .width = used,
+                                            .width = panel.used,
                                             .a = input.data + inputs.begin,
                                             .a_row = 1,
                                             .a_step = input.stride,
@@ -63,31 +60,6 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, int end, aux_
     if (!stores) update_rows(pass->update, &panel, inputs, gradient);
   }
   finish_only_group(pass, inputs, passed);
-}
-
-typedef enum { SPARSE_SWEEP, THIN_SWEEP, SHORT_SWEEP, DENSE_SWEEP } sweep_kind;
-
-/* The sweeps sum the input gradient in different orders, so the choice looks at the whole layer, not at a range. */
-static sweep_kind choose_sweep(const aux_backward *pass) {
-  if (!pass->input.dense.data) return SPARSE_SWEEP;
-  if (!pass->missed && (pass->variance_ratio || pass->units <= AUX_THIN_UNITS)) return THIN_SWEEP;
-  const bool streams = aux_streams_weights(pass->inputs, pass->units), passes_back = pass->input_delta.data;
-  const int width = aux_panel_width(pass->units, 0);
-  int most_rows = width < AUX_PANEL ? 8 : streams ? 32 : 24;
-  /* The wider a panel, the more arithmetic there is to each of the short sweep's sums across lanes. */
-  if (passes_back) most_rows = aux_min(12, streams ? width / 4 : width / 5);
-  if (pass->tiles == AUX_TILES_AUTO && pass->rows <= most_rows && pass->update->kind != AUX_STORE_GRADIENT) {
-    const float used = pass->density * (float)pass->rows, skipped = (float)pass->rows - used;
-    const bool most_can_wait = pass->missed && used < 0.5f;
-    enum { WIDE_LAYER = 128 }; /* the narrower a layer is than this, the more rows it must skip */
-    const float repays_listing = 3 + WIDE_LAYER / (float)aux_min(WIDE_LAYER, aux_padded(pass->units));
-    return most_can_wait || skipped > repays_listing ? SPARSE_SWEEP : SHORT_SWEEP;
-  }
-  tile_costs costs = {.listing = 21, .per_entry = 1, .per_entry_vector = 1.7f, .dense_vector = 1};
-  if (passes_back) costs = (tile_costs){.listing = 30, .per_entry = 4, .per_entry_vector = 3, .dense_vector = 2};
-  /* Only visits by row hide the update's trips to memory behind a few rows' arithmetic. */
-  costs.dense_extra_rows = streams ? 8 : 3;
-  return pass->density < break_even_density(pass->tiles, costs, pass->rows, pass->units) ? SPARSE_SWEEP : DENSE_SWEEP;
 }
 
 /* `inputs` starts at a multiple of AUX_PAD and `units` at a panel. Passing the gradient back takes whole groups,

@@ -72,10 +72,16 @@ static void sparse_scores(const blocked_lists *in, aux_block panel, aux_block ne
   }
 }
 
+/* The density below which the sparse tile is the cheaper. Costs measured with AVX2, in multiply-adds of one vector. */
+static float break_even_density(aux_tiles tiles, int rows, int units) {
+  if (tiles != AUX_TILES_AUTO) return tiles == AUX_TILES_SPARSE ? 2 : 0;
+  const float vectors = (float)aux_padded(units) / LANES, listing_a_cell = 13.0f / LANES;
+  const float dense_cell = vectors * (1 + 0.4f / (float)rows), entry = 2 + 1.6f * vectors;
+  return (dense_cell - listing_a_cell) / entry;
+}
+
 /* `units` starts at a panel. */
 static void forward(const aux_forward *pass, aux_span rows, aux_span units, float *scratch) {
-  static const tile_costs costs = {.listing = 13, .per_entry = 2, .per_entry_vector = 1.6f, .dense_vector = 1,
-                                   .dense_extra_rows = 0.4f};
   const aux_layer *layer = pass->layer;
   const aux_span used = pass->only_inputs.end ? pass->only_inputs : (aux_span){0, layer->inputs};
   int count = rows.end - rows.begin, inputs = used.end - used.begin;
@@ -87,7 +93,7 @@ static void forward(const aux_forward *pass, aux_span rows, aux_span units, floa
   const bool rectify = !thin && starts_with_plain_relu(pass);
   blocked_lists blocked = {0};
   if (dense.data) {
-    const float break_even = thin ? 0 : break_even_density(pass->tiles, costs, count, units.end - units.begin);
+    const float break_even = thin ? 0 : break_even_density(pass->tiles, count, units.end - units.begin);
     const float density =
         break_even > 0 ? aux_density(count_nonzeros(dense, rows, (aux_span){0, inputs}), count, inputs) : 1;
     dense.data = aux_row(dense, rows.begin);

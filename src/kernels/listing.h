@@ -1,4 +1,4 @@
-/* Measures density, chooses a tile, and lists non-zeros: by row for the forward pass, by unit for the backward. */
+/* Measures density and lists non-zeros: by row for the forward pass, by unit for the backward. */
 
 /* The backward pass must also visit a zero whose slope is not zero, as at tanh(0). That is marked as -0. */
 INLINE vec mark_live(vec value, vec slope) { return (vec)((ivec)value | ((slope != 0) & (value == 0) & INT32_MIN)); }
@@ -13,18 +13,6 @@ static int count_nonzeros(aux_block values, aux_span rows, aux_span units) {
   for (int row = rows.begin; row < aux_min(rows.begin + AUX_PROBED_ROWS, rows.end); row++)
     for (int unit = units.begin; unit < units.end; unit += LANES) count -= vload(aux_row(values, row) + unit) != 0;
   return (int)vsum(vfloat(count));
-}
-
-/* Costs measured with AVX2, in dense multiply-adds of one vector. `listing` is per vector of input cells. The dense
- * tile also pays for each visit to the weights, as much as for `dense_extra_rows` more rows. */
-typedef struct { float listing, per_entry, per_entry_vector, dense_vector, dense_extra_rows; } tile_costs;
-
-/* The density below which the sparse tile is the cheaper. */
-static float break_even_density(aux_tiles tiles, tile_costs costs, int rows, int units) {
-  if (tiles != AUX_TILES_AUTO) return tiles == AUX_TILES_SPARSE ? 2 : 0;
-  float vectors = (float)aux_padded(units) / LANES, few_rows = 1 + costs.dense_extra_rows / (float)rows;
-  float saving = costs.dense_vector * vectors * few_rows - costs.listing / LANES;
-  return saving / (costs.per_entry + costs.per_entry_vector * vectors);
 }
 
 /* Appends list `list` at `at` and returns its end. */

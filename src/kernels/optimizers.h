@@ -91,6 +91,7 @@ INLINE void update_row_with(const aux_optimizer kind, const aux_update *shared, 
 /* One panel of the layer that a backward pass is updating. */
 typedef struct {
   int first, width, state_width;
+  int used; /* of the width; the rest is padding, which stays zero */
   float *weights, *state, *average;
   int32_t *missed;
 } panel_view;
@@ -98,7 +99,8 @@ typedef struct {
 INLINE panel_view view_panel(const aux_backward *pass, int first) {
   int width = aux_panel_width(pass->units, first), slots = aux_state_slots(pass->update->kind);
   size_t offset = aux_panel_offset(pass->inputs, first);
-  return (panel_view){first, width, slots * width, pass->weights + offset, pass->state + (size_t)slots * offset,
+  return (panel_view){first, width, slots * width, pass->by_unit ? width : used_width(pass->units, first),
+                      pass->weights + offset, pass->state + (size_t)slots * offset,
                       pass->average ? pass->average + offset : NULL,
                       pass->missed ? pass->missed + aux_panel_offset(pass->inputs, first / AUX_PANEL) : NULL};
 }
@@ -126,12 +128,12 @@ INLINE void update_row(const aux_update *update, const panel_view *panel, int in
   float *weights = weight_row(panel, input), *state = state_row(panel, input);
   const row_strip row = {weights, state, state + panel->width};
   switch (update->kind) {
-  case AUX_STORE_GRADIENT: update_row_with(AUX_STORE_GRADIENT, update, gradient, row, panel->width, 1); break;
-  case AUX_SGD: update_row_with(AUX_SGD, update, gradient, row, panel->width, keep); break;
-  case AUX_ADAM: update_row_with(AUX_ADAM, update, gradient, row, panel->width, keep); break;
-  case AUX_ADADELTA: update_row_with(AUX_ADADELTA, update, gradient, row, panel->width, keep);
+  case AUX_STORE_GRADIENT: update_row_with(AUX_STORE_GRADIENT, update, gradient, row, panel->used, 1); break;
+  case AUX_SGD: update_row_with(AUX_SGD, update, gradient, row, panel->used, keep); break;
+  case AUX_ADAM: update_row_with(AUX_ADAM, update, gradient, row, panel->used, keep); break;
+  case AUX_ADADELTA: update_row_with(AUX_ADADELTA, update, gradient, row, panel->used, keep);
   }
-  if (panel->average) follow_weights(average_row(panel, input), weights, (size_t)panel->width, update->mix);
+  if (panel->average) follow_weights(average_row(panel, input), weights, (size_t)panel->used, update->mix);
 }
 
 static void update_rows(const aux_update *update, const panel_view *shared, aux_span inputs, aux_block gradient) {
