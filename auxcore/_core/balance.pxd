@@ -6,7 +6,6 @@
 
 from libc.math cimport INFINITY
 
-from auxcore._core cimport runtime
 from auxcore._core.engine cimport aux_span
 from auxcore._core.job cimport WHOLE, Worker
 from auxcore._core.relay cimport axis_cut, span_of
@@ -26,7 +25,7 @@ cdef inline double balance(Worker *me, axis_cut *cut, int groups) noexcept nogil
     cdef int stops = groups or (cut.count + cut.grain - 1) // cut.grain
     if me.job.split != WHOLE or not 1 < me.team.size == cut.parts <= stops // STOPS_A_THREAD:
         return 0
-    if me.job.work < LEAST_WORK and not runtime.timings_are_made_up():
+    if me.job.work < LEAST_WORK and not me.job.timings_are_made_up:
         return 0
     me.can_balance, cut.stops = True, stops
     cut.marks = me.marks if me.is_uneven else NULL
@@ -42,7 +41,7 @@ cdef inline void publish_effort(Worker *me) noexcept nogil:
     """Blends a step into this thread's running mean. The team must have met since mark_parts, and meet again."""
     cdef double *mean = me.job.efforts + me.team.index * me.job.effort_stride
     cdef double weight = me.job.work / (me.job.work + WORK_TO_REMEMBER) if mean[0] else 1
-    if runtime.timings_are_made_up():
+    if me.job.timings_are_made_up:
         mean[0] = 1 + ((me.step.draw.step + 1) * (me.team.index + 1)) % 7  # each thread is sometimes the slowest
     else:
         mean[0] += weight * (me.effort - mean[0])

@@ -139,7 +139,8 @@ cdef class EpochRunner:
             seconds = INFINITY
         self.stop_before = end
         self.job.cores_are_close = threads <= self.largest_close_team
-        if runtime.timings_are_made_up():  # three turns, so that an epoch's long run and its short one each get both
+        self.job.timings_are_made_up = runtime.timings_are_made_up()
+        if self.job.timings_are_made_up:  # three turns, so that an epoch's long run and its short one each get both
             self.job.cores_are_close, self.made_up_turn = self.made_up_turn > 0, (self.made_up_turn + 1) % 3
         with nogil, parallel(num_threads=threads):
             self.work_as(join_team(slots, NULL), start + seconds)

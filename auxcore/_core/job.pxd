@@ -41,6 +41,7 @@ cdef struct Job:
     float *boxes
     ptrdiff_t shares_size, box_size
     bint cores_are_close  # then the team shares one set, and leaves the weights' cache lines alone
+    bint timings_are_made_up  # for tests: see runtime.override
     int32_t *tallies  # a run for each thread, with its count of non-zeros in each layer's input
     ptrdiff_t tally_stride
     double *efforts  # a run for each thread, which starts with its mean effort: see balance.pxd
