@@ -33,6 +33,14 @@ def table():
     return pd.DataFrame(columns)
 
 
+def numbered_categories():
+    """A model, cells as text, and the categories that they mean. 7 is unseen."""
+    X = pd.DataFrame({"size": pd.Categorical(np.resize([-2.0, 1.5, 3.0, 30.0], ROWS))})
+    meanings = {"-2.0": -2, "-2": -2, "1.5": 1.5, "3.0": 3, "3": 3, "30.0": 30, "1.5.0": 7, "3.01": 7, ".0": 7}
+    model = auxcore.AuxMLPRegressor(**QUICK).fit(X, X["size"].astype(float))
+    return model, list(meanings), pd.DataFrame({"size": meanings.values()})
+
+
 def noisy_network():
     """Every activation and every noise, with scheduled levels, over more than one panel."""
 

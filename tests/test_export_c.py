@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from exportable import AWKWARD, QUICK, assert_agree, fitted, numbers
+from exportable import AWKWARD, QUICK, assert_agree, fitted, numbered_categories, numbers
 from sklearn.exceptions import NotFittedError
 
 import auxcore
@@ -125,6 +125,15 @@ def test_text_stays_text(kernels, tmp_path):
         np.testing.assert_array_equal([library.m_category(column, c) for c in cells], as_matrix(model, X)[:, column])
 
 
+def test_a_whole_number_finds_its_category_with_or_without_a_point(kernels, tmp_path):
+    model, texts, X = numbered_categories()
+    to_c(model, tmp_path, name="m")
+    cc("-shared", "-fPIC", "m_model.c", *kernels, "-lm", "-o", "m.so", cwd=tmp_path)
+    category = ctypes.CDLL(tmp_path / "m.so").m_category
+    category.restype = ctypes.c_float
+    assert [category(0, text.encode()) for text in texts] == as_matrix(model, X)[:, 0].tolist()
+
+
 def test_two_models_share_a_program_and_the_example_runs(kernels, tmp_path):
     """The second is compiled by Clang, where there is one."""
     (first, X), second = fitted("regressor"), fitted("multilabel")[0]
@@ -138,7 +147,23 @@ def test_two_models_share_a_program_and_the_example_runs(kernels, tmp_path):
         cc(example / "example/main.c", "both.c", "m/m_model.c", *kernels, *folder.glob("*.o"), "-lm", cwd=tmp_path)
         done = subprocess.run(tmp_path / "a.out", input=rows, text=True, capture_output=True, check=True)
         assert_agree(np.loadtxt(done.stdout.splitlines(), delimiter=","), expected)
-    assert subprocess.run(tmp_path / "a.out", input=b"1,2,3", capture_output=True).returncode == 1
+
+
+def test_the_example_takes_exactly_one_row_from_each_line(kernels, tmp_path):
+    model = auxcore.AuxMLPRegressor(4, max_iter=1, random_state=0).fit(np.eye(3), [1, 2, 3])
+    to_c(model, tmp_path, name="m")
+    cc("-Wextra", "-Werror", "example/main.c", "m_model.c", *kernels, "-lm", cwd=tmp_path)
+
+    def run(text):
+        return subprocess.run(tmp_path / "a.out", input=text, text=True, capture_output=True)
+
+    good = run("1,2,3\r\n\n 1 2\t3 \n1 , 2, 3,\n1,nan,3")
+    assert good.returncode == 0
+    assert_agree(np.loadtxt(good.stdout.splitlines()), model.predict([[1, 2, 3]] * 3 + [[1, np.nan, 3]]))
+    for line in "1,2", "1,2,", "1,2,3,4", "1,,3", "1,,2,3", "1-2,3", "1;2;3", "a,b,c", "1,inf,3":
+        bad = run("1,2,3\n" + f"{line}\n" * 3)
+        assert (bad.returncode, len(bad.stdout.splitlines())) == (1, 1), line
+        assert bad.stderr.startswith("Line 2:")
 
 
 @pytest.mark.parametrize("flag", ["-ffast-math", "-Ofast", "-ffinite-math-only"])

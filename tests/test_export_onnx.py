@@ -10,7 +10,7 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
-from exportable import QUICK, assert_agree, fitted, numbers
+from exportable import QUICK, assert_agree, fitted, numbered_categories, numbers
 
 import auxcore
 from auxcore.export import to_onnx
@@ -49,6 +49,11 @@ def test_labels_come_first_and_then_probabilities(run, kind):
     labels, probabilities = run(model, X).values()
     np.testing.assert_array_equal(labels, model.predict(X))
     assert_agree(probabilities, model.predict_proba(X))
+
+
+def test_a_whole_number_finds_its_category_with_or_without_a_point(run):
+    model, texts, X = numbered_categories()
+    assert_agree(run(model, pd.DataFrame({"size": texts}))["prediction"], model.predict(X))
 
 
 @pytest.mark.parametrize("classes", [[False, True], [1.0, 3.0], np.array([1, 200], np.uint8), np.array([4, 5], object)])

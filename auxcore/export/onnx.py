@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
@@ -63,10 +64,10 @@ def _columns(graph: Graph, model: Description, real: type) -> str:
     names = checked_texts(model.names or (), "column name")
     vectors = [graph.input(name, object if at in model.levels else real) for at, name in enumerate(names)]
     for at, levels in model.levels.items():
-        codes = [*map(float, range(len(levels))), np.nan if levels else _RARE]
-        vectors[at] = graph.cast(
-            graph.look_up(vectors[at], [*checked_texts(levels, "category"), ""], codes, _RARE), real
-        )
+        exact = {level: float(code) for code, level in enumerate(checked_texts(levels, "category"))}
+        with_point = {f"{level}.0": code for level, code in exact.items() if re.fullmatch("-?[0-9]+", level)}
+        codes = with_point | exact | {"": np.nan if levels else _RARE}
+        vectors[at] = graph.cast(graph.look_up(vectors[at], [*codes], [*codes.values()], _RARE), real)
     return graph.apply("Concat", *(graph.apply("Unsqueeze", vector, _ALONG_ROW) for vector in vectors), axis=1)
 
 
