@@ -212,6 +212,8 @@ def test_local_workers_share_the_cores(monkeypatch):
         (dict(points=[(0.1, 0.1)], bounds=(0, 0.5)), "not both"),
         (dict(X_test=X), "X_test and y_test together"),
         (dict(X_test=X, y_test=amounts > 0), "shares no label"),
+        (dict(X_test=X[:, :3], y_test=y), "X_test has 3 columns, but X has 6"),
+        (dict(X_test=X, y_test=np.c_[y, y]), "y_test has 2 targets to a row, but y has 1"),
         (dict(y=y[:10]), "300 rows"),
         (dict(X=X[:3], y=y[:3]), "none to validate"),
         (dict(estimator=classifier(hidden_layer_sizes=())), "no hidden layer"),
@@ -222,3 +224,10 @@ def test_bad_arguments_are_refused_before_anything_is_written(options, message, 
     with pytest.raises(ValueError, match=message):
         sweep(folder=tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_file_is_no_folder(tmp_path):
+    (tmp_path / "out").write_text("mine")
+    with pytest.raises(ValueError, match="is a file"):
+        sweep(folder=tmp_path / "out")
+    assert (tmp_path / "out").read_text() == "mine"

@@ -38,6 +38,8 @@ class Journal:
 @contextmanager
 def open_journal(folder: Path, identity: dict[str, Any], names: list[str], points: list[Point]) -> Iterator[Journal]:
     """Starts a sweep's folder or resumes it, and keeps other sweeps out of it meanwhile."""
+    if folder.is_file():
+        raise ValueError(f"{folder} is a file. A sweep needs a folder.")
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / ".lock").acquire(timeout=0)

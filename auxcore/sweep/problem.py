@@ -46,11 +46,18 @@ def checked_part(X: Any, y: Any, suffix: str = "") -> Part:
     return Part(X, targets)
 
 
-def check_test_labels(estimator: Any, problem: Problem) -> None:
-    """Labels of another type, such as "1" for 1, would silently count as errors. The fit checks the validation set."""
-    if problem.test is not None and is_classifier(estimator) and problem.test.y.ndim == 1 == problem.training.y.ndim:
-        known, found = set(problem.training.y.tolist()), set(problem.test.y.tolist())
-        if known.isdisjoint(found):
+def check_test_part(estimator: Any, training: Part, test: Part) -> None:
+    """Before any trial runs. The fit checks the validation set."""
+    rows, test_rows = open_table(training.X), open_table(test.X)
+    is_named = getattr(rows, "names", None) and getattr(test_rows, "names", None)  # then other columns are ignored
+    if not is_named and test_rows.shape[1] != rows.shape[1]:
+        raise ValueError(f"X_test has {test_rows.shape[1]} columns, but X has {rows.shape[1]}.")
+    width, test_width = (math.prod(part.y.shape[1:]) for part in (training, test))
+    if test_width != width:
+        raise ValueError(f"y_test has {test_width} targets to a row, but y has {width}.")
+    if is_classifier(estimator) and test.y.ndim == 1 == training.y.ndim:
+        known, found = set(training.y.tolist()), set(test.y.tolist())
+        if known.isdisjoint(found):  # labels of another type, such as "1" for 1, would silently count as errors
             raise ValueError(f"y_test shares no label with y: it has {found.pop()!r} where y has {known.pop()!r}.")
 
 

@@ -16,7 +16,7 @@ from auxcore._checks import whole_number
 from auxcore.estimators.recipe import listed_sizes
 from auxcore.sweep.identity import identity_of
 from auxcore.sweep.journal import Journal, open_journal
-from auxcore.sweep.problem import Part, Problem, check_test_labels, checked_part, hold_out, metric_of, run_trial
+from auxcore.sweep.problem import Part, Problem, check_test_part, checked_part, hold_out, metric_of, run_trial
 from auxcore.sweep.results import SweepResult
 from auxcore.sweep.space import Space
 from auxcore.sweep.workers import cluster_workers, local_workers
@@ -79,7 +79,8 @@ def run_sweep(
         problem = Problem(*hold_out(estimator, rows), test)
     else:
         problem = Problem(rows, checked_part(X_val, y_val, "_val"), test)
-    check_test_labels(estimator, problem)
+    if test is not None:
+        check_test_part(estimator, problem.training, test)
 
     space = Space(over, _hidden_layer_sizes(estimator, problem.training), bool(include_input))
     if points is None:
