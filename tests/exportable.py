@@ -34,10 +34,11 @@ def table():
 
 
 def numbered_categories():
-    """A model, cells as text, and the categories that they mean. 7 is unseen."""
-    X = pd.DataFrame({"size": pd.Categorical(np.resize([-2.0, 1.5, 3.0, 30.0], ROWS))})
-    meanings = {"-2.0": -2, "-2": -2, "1.5": 1.5, "3.0": 3, "3": 3, "30.0": 30, "1.5.0": 7, "3.01": 7, ".0": 7}
-    model = auxcore.AuxMLPRegressor(**QUICK).fit(X, X["size"].astype(float))
+    """A model, cells as text, and the categories that they mean."""
+    X = pd.DataFrame({"size": pd.Categorical([-2.0, 1.5, 3.0, 30.0, "4.0", "5", "5.0"] * 30)})
+    meanings = {"-2.0": "-2", "3.0": "3", "3": "3", "30.0": "30", "4": "4.0", "5": "5", "5.0": "5.0", "1.5": "1.5"}
+    meanings |= dict.fromkeys(["1.5.0", "3.01", ".0", "1"], "unseen")
+    model = auxcore.AuxMLPRegressor(**QUICK).fit(X, X["size"].cat.codes)
     return model, list(meanings), pd.DataFrame({"size": meanings.values()})
 
 

@@ -53,7 +53,9 @@ def test_labels_come_first_and_then_probabilities(run, kind):
 
 def test_a_whole_number_finds_its_category_with_or_without_a_point(run):
     model, texts, X = numbered_categories()
-    assert_agree(run(model, pd.DataFrame({"size": texts}))["prediction"], model.predict(X))
+    as_text = pd.DataFrame({"size": texts})
+    assert_agree(run(model, as_text)["prediction"], model.predict(X))
+    assert_agree(model.predict(as_text), model.predict(X))
 
 
 @pytest.mark.parametrize("classes", [[False, True], [1.0, 3.0], np.array([1, 200], np.uint8), np.array([4, 5], object)])

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 MAX_WEIGHTS = 500_000_000  # Protocol buffers end at 2 GiB.
 _OPERATORS = {"identity": "Identity", "relu": "Relu", "sigmoid": "Sigmoid", "tanh": "Tanh", "exp": "Exp"}
 _RARE = -1.0  # the code of a category that sets no input
+_WHOLE_NUMBER = re.compile(r"(-?[0-9]+)(\.0)?")
 _ALONG_ROW = np.array([1])
 
 
@@ -65,8 +66,9 @@ def _columns(graph: Graph, model: Description, real: type) -> str:
     vectors = [graph.input(name, object if at in model.levels else real) for at, name in enumerate(names)]
     for at, levels in model.levels.items():
         exact = {level: float(code) for code, level in enumerate(checked_texts(levels, "category"))}
-        with_point = {f"{level}.0": code for level, code in exact.items() if re.fullmatch("-?[0-9]+", level)}
-        codes = with_point | exact | {"": np.nan if levels else _RARE}
+        whole = {found[1]: code for level, code in exact.items() if (found := _WHOLE_NUMBER.fullmatch(level))}
+        with_point = {f"{digits}.0": code for digits, code in whole.items()}
+        codes = whole | with_point | exact | {"": np.nan if levels else _RARE}
         vectors[at] = graph.cast(graph.look_up(vectors[at], [*codes], [*codes.values()], _RARE), real)
     return graph.apply("Concat", *(graph.apply("Unsqueeze", vector, _ALONG_ROW) for vector in vectors), axis=1)
 

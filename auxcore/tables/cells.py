@@ -86,8 +86,8 @@ def loosest(label: str) -> str:
     """
     text = label.strip().casefold()
     text = str(_TRUTH_WORDS.get(text, text))
-    whole_number = re.fullmatch(r"(\d+)(\.0*)?", text)
-    return whole_number[1].lstrip("0") if whole_number else text
+    whole_number = re.fullmatch(r"(-?)(\d+)(\.0*)?", text)
+    return whole_number[1] + (whole_number[2].lstrip("0") or "0") if whole_number else text
 
 
 class Matcher:
