@@ -42,10 +42,12 @@ def read_training(args: argparse.Namespace, needs_target: bool = True) -> Data:
     if not len(y):
         raise ValueError(f"{args.data}: {_target_name(data)} is empty in every row.")
     if n_missing := data.X.shape[0] - len(y):
-        say(
-            f"{n_missing:,} row(s) without a target are left out. "
-            "Cells such as NA and ? count as empty, unless --category names a target column of words."
-        )
+        note = f"{n_missing:,} row(s) without a target are left out."
+        if args.labels:
+            note += " Cells such as NA and ? count as empty."
+        elif args.target not in args.category:
+            note += " Cells such as NA and ? count as empty, unless --category names a target column of words."
+        say(note)
     return replace(data, X=X, y=y)
 
 
