@@ -149,14 +149,18 @@ def test_two_models_share_a_program_and_the_example_runs(kernels, tmp_path):
         assert_agree(np.loadtxt(done.stdout.splitlines(), delimiter=","), expected)
 
 
-def test_the_example_takes_exactly_one_row_from_each_line(kernels, tmp_path):
+@pytest.fixture(scope="module")
+def example(kernels, tmp_path_factory):
+    """A model of three columns, and a function that gives text to its example program."""
+    folder = tmp_path_factory.mktemp("example")
     model = auxcore.AuxMLPRegressor(4, max_iter=1, random_state=0).fit(np.eye(3), [1, 2, 3])
-    to_c(model, tmp_path, name="m")
-    cc("-Wextra", "-Werror", "example/main.c", "m_model.c", *kernels, "-lm", cwd=tmp_path)
+    to_c(model, folder, name="m")
+    cc("-Wextra", "-Werror", "example/main.c", "m_model.c", *kernels, "-lm", cwd=folder)
+    return model, lambda text: subprocess.run(folder / "a.out", input=text, text=True, capture_output=True)
 
-    def run(text):
-        return subprocess.run(tmp_path / "a.out", input=text, text=True, capture_output=True)
 
+def test_the_example_takes_exactly_one_row_from_each_line(example):
+    model, run = example
     good = run("1,2,3\r\n\n 1 2\t3 \n1 , 2, 3,\n1,nan,3")
     assert good.returncode == 0
     assert_agree(np.loadtxt(good.stdout.splitlines()), model.predict([[1, 2, 3]] * 3 + [[1, np.nan, 3]]))
@@ -164,6 +168,16 @@ def test_the_example_takes_exactly_one_row_from_each_line(kernels, tmp_path):
         bad = run("1,2,3\n" + f"{line}\n" * 3)
         assert (bad.returncode, len(bad.stdout.splitlines())) == (1, 1), line
         assert bad.stderr.startswith("Line 2:")
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_the_example_counts_each_line_end_once(example, end):
+    model, run = example
+    rows = f"1,2,3{end}{end}4,5,6 {end}"
+    good, bad = run(rows), run(f"{rows}1,2{end}3{end}")
+    assert good.returncode == 0, good.stderr
+    assert_agree(np.loadtxt(good.stdout.splitlines()), model.predict([[1, 2, 3], [4, 5, 6]]))
+    assert bad.returncode == 1 and bad.stderr.startswith("Line 4:")
 
 
 @pytest.mark.parametrize("flag", ["-ffast-math", "-Ofast", "-ffinite-math-only"])
