@@ -180,6 +180,14 @@ def test_the_example_counts_each_line_end_once(example, end):
     assert bad.returncode == 1 and bad.stderr.startswith("Line 4:")
 
 
+@pytest.mark.parametrize("last", ["1,2", "1,2,", "1 2 "])
+def test_the_example_refuses_a_short_last_row_without_a_line_end(example, last):
+    _, run = example
+    bad = run(f"1,2,3\n{last}")
+    assert (bad.returncode, len(bad.stdout.splitlines())) == (1, 1)
+    assert bad.stderr.startswith("Line 2:")
+
+
 @pytest.mark.parametrize("flag", ["-ffast-math", "-Ofast", "-ffinite-math-only"])
 def test_flags_that_hide_nan_are_refused(tmp_path, flag, capfd):
     to_c(fitted("network")[0], tmp_path, name="m")
