@@ -16,6 +16,7 @@ from auxcore.estimators import labels, splitting
 from auxcore.estimators.arguments import as_callbacks, as_targets, dense, take_rows
 from auxcore.sweep.results import Trial
 from auxcore.sweep.space import Point, Space
+from auxcore.tables.encoder import TableEncoder
 from auxcore.tables.sources import open_table
 
 
@@ -48,10 +49,7 @@ def checked_part(X: Any, y: Any, suffix: str = "") -> Part:
 
 def check_test_part(estimator: Any, training: Part, test: Part) -> None:
     """Before any trial runs. The fit checks the validation set."""
-    rows, test_rows = open_table(training.X), open_table(test.X)
-    is_named = getattr(rows, "names", None) and getattr(test_rows, "names", None)  # then other columns are ignored
-    if not is_named and test_rows.shape[1] != rows.shape[1]:
-        raise ValueError(f"X_test has {test_rows.shape[1]} columns, but X has {rows.shape[1]}.")
+    TableEncoder.check_width(test.X, training.X, "X_test")
     width, test_width = (math.prod(part.y.shape[1:]) for part in (training, test))
     if test_width != width:
         raise ValueError(f"y_test has {test_width} targets to a row, but y has {width}.")

@@ -50,6 +50,17 @@ def _refuse_infinity(values: NDArray[Any], where: str) -> NDArray[Any]:
     return values
 
 
+def _names_to_match(data: Any, has_names: bool, n_features: int, argument: str) -> list[str] | None:
+    """The names that find the fitted columns in ``data``. Without them columns go by position, so must be as many."""
+    if has_names and isinstance(data, Table) and data.names is not None:
+        return data.names
+    if data.shape[1] != n_features:
+        raise ValueError(
+            f"{argument} has {data.shape[1]} features, but auxcore is expecting {n_features} features as input."
+        )
+    return None
+
+
 def _column_from_state(fields: dict[str, Any]) -> Column:
     fields = dict(fields)
     column_class = _COLUMN_CLASSES[fields.pop("kind")]
@@ -182,6 +193,12 @@ class TableEncoder:
             raise ValueError("X has nothing to learn from: every column holds identifiers or free text.")
         return encoder
 
+    @staticmethod
+    def check_width(X: Any, training: Any, argument: str) -> None:
+        """Refuses ``X`` for its number of columns as an encoder fitted on ``training`` would, without the fit."""
+        table = open_table(training)
+        _names_to_match(open_table(X), isinstance(table, Table) and table.names is not None, table.shape[1], argument)
+
     @cached_property
     def _columns(self) -> Sequence[Column]:
         return self._fitted_columns or [NumberColumn(f"x{index}") for index in range(self.n_features)]
@@ -252,12 +269,8 @@ class TableEncoder:
         if is_matrix and self.is_numeric and X.shape[1:] == (self.n_features,) and X.dtype.kind in NUMERIC_KINDS:
             return X, None
         data = open_table(X)
-        if self.has_names and isinstance(data, Table) and data.names is not None:
-            return data, self._positions(data.names)
-        if data.shape[1] != self.n_features:
-            raise ValueError(
-                f"X has {data.shape[1]} features, but auxcore is expecting {self.n_features} features as input."
-            )
+        if (names := _names_to_match(data, self.has_names, self.n_features, "X")) is not None:
+            return data, self._positions(names)
         if not isinstance(data, Table):
             if self.is_numeric:
                 return data, None
