@@ -161,6 +161,14 @@ def test_rows_without_a_target_and_useless_columns_are_reported(cli, table):
     assert cli("evaluate m t.csv --json").json["rows"] == 296
 
 
+@pytest.mark.parametrize("options", ["y", "y --category y", "y --category Y", "1 --category y", "Y --category 1"])
+def test_category_is_advised_unless_it_names_the_target(cli, options):
+    pd.DataFrame({"y": ["a", "b", None] * 20, "x": range(60)}).to_csv("t.csv", index=False)
+    result = cli(f"train t.csv --target {options} -o m --hidden 2 --epochs 1")
+    assert result.code == 0 and "20 row(s) without a target" in result.err
+    assert ("unless --category" in result.err) == ("--category" not in options)
+
+
 def test_a_column_that_was_empty_in_training_may_hold_anything(cli, table):
     table.assign(remark=None).to_csv("t.csv", index=False)
     table.assign(remark="late").to_csv("new.csv", index=False)

@@ -63,6 +63,7 @@ def _read(source: Source, request: Request) -> Iterator[Data]:
     kinds = {name: known.get(name) or _infer(name, first[name], source, notes) for name in names}
     classes = classes_like_missing(first[target], notes) if target in declared else request.classes
     levels = {**request.levels, **dict.fromkeys(targets, classes)}
+    target_kind = kinds[target] if target else None
     input_kinds = {name: kind for name, kind in kinds.items() if name != target}
     if not input_kinds:
         raise ValueError(f"it has no column to learn from; its columns are {listed(positions)}.")
@@ -92,9 +93,7 @@ def _read(source: Source, request: Request) -> Iterator[Data]:
             X: pd.DataFrame = table.slice(start, step).to_pandas(use_threads=False)
             y = X.pop(target).to_numpy() if target else None
             X.index = pd.RangeIndex(n_rows + start, n_rows + start + len(X))
-            yield Data(
-                X, y, target, kinds[target] if target else None, input_kinds, conventions, (*notes, *source.notes)
-            )
+            yield Data(X, y, target, target_kind, input_kinds, conventions, (*notes, *source.notes), target in declared)
         n_rows += len(table)
 
 
