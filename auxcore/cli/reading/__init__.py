@@ -9,7 +9,6 @@ import os
 import zipfile
 import zlib
 from collections.abc import Collection, Generator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -67,8 +66,8 @@ def stream(
         raise ValueError(f"chunk_rows must be at least 1, not {chunk_rows}.")
     if kinds and not set(kinds.values()) <= set(KINDS):
         raise ValueError(f"A column's kind must be one of {KINDS}.")
-    request = Request(target, kinds or None, (), options, trained, chunk_rows, levels=levels or {})
-    return _chunks(path, replace(request, target_kind=target_kind, classes=classes))
+    request = Request(target, kinds or None, (), options, trained, chunk_rows, (), levels or {}, target_kind, classes)
+    return _chunks(path, request)
 
 
 def read_targets(

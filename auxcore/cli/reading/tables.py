@@ -50,16 +50,19 @@ def _read(source: Source, request: Request) -> Iterator[Data]:
     ignored = {_find(name, list(positions)) for name in request.ignored}
     if target in ignored:
         raise ValueError(f"the target {shown(target or '')} cannot also be ignored.")
-    known = {**(request.kinds or {}), **dict.fromkeys(declared, "category")}
+    asked_for = {target, *declared, *(request.kinds or ())}
     names = [
         name
         for name, cells in first.items()
         if name not in ignored
-        if name in known or name == target or not _is_filler(name, positions[name], cells, source, notes)
+        if name in asked_for or not _is_filler(name, positions[name], cells, source, notes)
     ]
     targets = [name for name in names if name == target or request.only_targets]
-    if request.target_kind:
-        known = dict.fromkeys(targets, request.target_kind) | known
+    known = {
+        **dict.fromkeys(targets, request.target_kind),
+        **(request.kinds or {}),
+        **dict.fromkeys(declared, "category"),
+    }
     kinds = {name: known.get(name) or _infer(name, first[name], source, notes) for name in names}
     classes = classes_like_missing(first[target], notes) if target in declared else request.classes
     levels = {**request.levels, **dict.fromkeys(targets, classes)}
