@@ -2,7 +2,7 @@
 
 /* 6 x 4 sums, 4 vectors of B and a scalar of A take 29 of 32 registers; 6 x 2 takes 15 of 16. */
 enum { TILE_ROWS = 6, TILE_VECTORS = REGISTERS / 8 };
-enum { DEPTH_BLOCK = 128 };
+enum { DEPTH_BLOCK = 128, STEPS_A_TURN = 8 };
 
 typedef struct {
   int rows, depth, width; /* width is a multiple of LANES */
@@ -31,34 +31,54 @@ INLINE tile_corner top_of_strip(const dense_product *p, int column) {
   return (tile_corner){p->a, p->b + column, p->start + column, p->c.data + column};
 }
 
-/* Left to itself, the compiler keeps an offset for each row and runs out of registers, so pointers walk down. */
+INLINE void add_outer_product(const int ROWS, const int VECTORS, const float *a, const ptrdiff_t a_rows[8],
+                              const float *b, vec sum[8][8]) {
+  /* The shorter side stays in registers while the other passes by. */
+  const bool WIDE = VECTORS > TILE_VECTORS;
+  const int OUTER = WIDE ? VECTORS : ROWS, INNER = WIDE ? ROWS : VECTORS;
+  vec left[8], right[8];
+  UNROLL for (int outer = 0; outer < OUTER; outer++)
+    UNROLL for (int inner = 0; inner < INNER; inner++) {
+      const int r = WIDE ? inner : outer, v = WIDE ? outer : inner;
+      if (r == 0) right[v] = WIDE && ROWS > 1 ? vin_register(vload(b + v * LANES)) : vload(b + v * LANES);
+      if (v == 0) left[r] = vsplat(a[a_rows[r]]);
+      sum[r][v] = vfma(left[r], right[v], sum[r][v]);
+    }
+}
+
+/* On a core that two threads share, every instruction counts, so a turn takes several steps. Each step may be the last,
+ * which also makes the compiler keep each sum in one register throughout. */
+INLINE void add_products(const int ROWS, const int VECTORS, const dense_product *p, const float *a, const float *b,
+                         vec sum[8][8], lookahead *ahead) {
+  const ptrdiff_t a_step = p->a_step, b_step = p->b_step;
+  const float *const end = b + p->depth * b_step;
+  ptrdiff_t a_rows[8] = {0};
+  UNROLL for (int r = 1; r < ROWS; r++) {
+    a_rows[r] = r * p->a_row;
+    KEEP_IN_REGISTER(a_rows[r]);
+  }
+  for (;;) {
+    if (VECTORS > 1) advance(true, ahead);
+    UNROLL for (int step = 0; step < STEPS_A_TURN; step++) {
+      KEEP_IN_REGISTER(a);
+      KEEP_IN_REGISTER(b);
+      add_outer_product(ROWS, VECTORS, a, a_rows, b, sum);
+      a += a_step, b += b_step;
+      if (__builtin_expect(b == end, false)) return;
+    }
+  }
+}
+
+/* Left to itself, the compiler keeps an offset for each row of C and runs out of registers, so pointers walk down. */
 INLINE void dense_tile(const int ROWS, const int VECTORS, const dense_product *p, tile_corner *at, lookahead *shared) {
   vec sum[8][8];
-  const float *b = at->b, *a[4]; /* each serves two rows */
-  const ptrdiff_t a_row = p->a_row, a_step = p->a_step, b_step = p->b_step;
   lookahead ahead = *shared;
-  UNROLL for (int r = 0; r < ROWS; r++, at->a += a_row, at->start += p->start_row) {
-    KEEP_IN_REGISTER(at->a);
+  UNROLL for (int r = 0; r < ROWS; r++, at->start += p->start_row) {
     KEEP_IN_REGISTER(at->start);
-    if (r % 2 == 0) a[r / 2] = at->a;
     UNROLL for (int v = 0; v < VECTORS; v++) sum[r][v] = vload(at->start + v * LANES);
   }
-  for (int k = p->depth; k > 0; k--, b += b_step) {
-    UNROLL for (int r = 0; r < ROWS; r += 2) KEEP_IN_REGISTER(a[r / 2]);
-    if (VECTORS > 1) advance(true, &ahead);
-    /* The shorter side stays in registers while the other passes by. */
-    const bool WIDE = VECTORS > TILE_VECTORS;
-    vec left[8], right[8];
-    const int OUTER = WIDE ? VECTORS : ROWS, INNER = WIDE ? ROWS : VECTORS;
-    UNROLL for (int outer = 0; outer < OUTER; outer++)
-      UNROLL for (int inner = 0; inner < INNER; inner++) {
-        const int r = WIDE ? inner : outer, v = WIDE ? outer : inner;
-        if (r == 0) right[v] = WIDE && ROWS > 1 ? vin_register(vload(b + v * LANES)) : vload(b + v * LANES);
-        if (v == 0) left[r] = vsplat(a[r / 2][r % 2 * a_row]);
-        sum[r][v] = vfma(left[r], right[v], sum[r][v]);
-      }
-    UNROLL for (int r = 0; r < ROWS; r += 2) a[r / 2] += a_step;
-  }
+  add_products(ROWS, VECTORS, p, at->a, at->b, sum, &ahead);
+  at->a += ROWS * p->a_row;
   if (p->rectify)
     UNROLL for (int r = 0; r < ROWS; r++)
       UNROLL for (int v = 0; v < VECTORS; v++) sum[r][v] = vmax(vsplat(0), sum[r][v]);
@@ -87,8 +107,8 @@ INLINE void dense_strip(const int VECTORS, const dense_product *p, int column, l
 static __attribute__((noinline)) void multiply_dense(const dense_product *p) {
   enum { STRIP = TILE_VECTORS * LANES };
   size_t tiles = (size_t)((p->rows + TILE_ROWS - 1) / TILE_ROWS) * (size_t)((p->width + STRIP - 1) / STRIP);
-  lookahead ahead =
-      p->next ? look_ahead(p->next, p->next_floats, tiles * (size_t)p->depth) : (lookahead){(uintptr_t)p, 0};
+  size_t turns = tiles * (size_t)((p->depth + STEPS_A_TURN - 1) / STEPS_A_TURN);
+  lookahead ahead = p->next ? look_ahead(p->next, p->next_floats, turns, STEPS_A_TURN) : (lookahead){(uintptr_t)p, 0};
   int column = 0;
   /* So few rows fill the registers only with a wider tile, as far as a panel allows. */
   UNROLL for (int rows = 1; rows <= 3; rows++) {

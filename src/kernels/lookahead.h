@@ -31,9 +31,9 @@ INLINE void prefetch_to_write(const float *start, int count) {
   for (int at = 0; at < count; at += AUX_CACHE_LINE / sizeof(float)) __builtin_prefetch(start + at, 1, 2);
 }
 
-/* Covers `floats` floats from `start` in `turns` turns, as far as eight cache lines a turn allow. */
-INLINE lookahead look_ahead(const float *start, size_t floats, size_t turns) {
-  const size_t step = floats * sizeof(float) / (turns + 1) + 1, most = 8 * AUX_CACHE_LINE;
+/* Covers `floats` floats from `start` in `turns` turns, as far as eight cache lines for each of a turn's steps allow. */
+INLINE lookahead look_ahead(const float *start, size_t floats, size_t turns, size_t steps) {
+  const size_t step = floats * sizeof(float) / (turns + 1) + 1, most = steps * 8 * AUX_CACHE_LINE;
   return (lookahead){(uintptr_t)start, step < most ? step : most};
 }
 

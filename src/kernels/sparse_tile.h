@@ -63,7 +63,7 @@ INLINE size_t count_entries(aux_lists lists, int count) {
 static __attribute__((noinline)) void multiply_sparse(const sparse_product *p) {
   const size_t strips = (size_t)aux_max(1, (int)p->b.stride / (STRIP_VECTORS * LANES));
   lookahead ahead = {0};
-  if (p->next_floats) ahead = look_ahead(p->next, p->next_floats, count_entries(p->lists, p->rows) * strips);
+  if (p->next_floats) ahead = look_ahead(p->next, p->next_floats, count_entries(p->lists, p->rows) * strips, 1);
   if (!p->next) sparse_panel(NO_FETCH, p, ahead);
   else if (!p->next_floats) sparse_panel(ROW_FETCH, p, ahead);
   else if (ahead.step > AUX_CACHE_LINE) sparse_panel(LONG_FETCH, p, ahead);
