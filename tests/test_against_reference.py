@@ -115,6 +115,15 @@ def test_a_tall_batch_trains_by_slices_as_it_would_whole(seed, batch_size, rows)
     check_split("slices", random_problem(seed, widths, rows), seed, batch_size)
 
 
+# Bands of each length that the dense sweep cuts, with inputs that it packs and inputs that it leaves in place.
+@pytest.mark.parametrize("batch_size", [159, 160, 288, 420])
+@pytest.mark.parametrize("widths", [[650, 530, 700, 2], [200, 900, 531]])
+def test_a_tall_batch_goes_back_through_large_layers_in_bands(widths, batch_size):
+    seed = batch_size + len(widths)
+    p = random_problem(seed, widths, batch_size + 20)
+    check_split("whole", p, seed, batch_size)
+
+
 @pytest.mark.parametrize("seed", range(500, 527))
 def test_one_wide_layer_trains_by_panels_as_it_would_whole(seed):
     widths = [[1, 8, 29][seed // 9 % 3], [200, 256, 520, 900][seed % 4], [1, 2, 4, 1, 3][seed % 5]]

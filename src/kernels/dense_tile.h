@@ -13,10 +13,8 @@ typedef struct {
   const float *start;
   ptrdiff_t start_row; /* 0 repeats one row, such as the bias */
   aux_block c;
-  bool rectify;      /* store max(0, sum) */
-  const float *next; /* `next_floats` from here are wanted after this product */
-  size_t next_floats;
-  strip_pair next_strips; /* so are as many rows of these as the product has */
+  bool rectify; /* store max(0, sum) */
+  wanted_next next;
 } dense_product;
 
 static const float zero_row[AUX_PANEL] = {0};
@@ -89,14 +87,13 @@ INLINE void dense_tile(const int ROWS, const int VECTORS, const dense_product *p
   *shared = ahead;
 }
 
-INLINE void dense_strip(const int VECTORS, const dense_product *p, int column, lookahead *ahead) {
+INLINE void dense_strip(const int VECTORS, const dense_product *p, int column, lookahead *ahead, strips_ahead *strips) {
   const int ROWS = VECTORS < TILE_VECTORS ? 8 : TILE_ROWS; /* narrow tiles need more rows to hide latency */
   tile_corner at = top_of_strip(p, column);
   int row = 0;
   /* A last tile of one or two rows could not keep the multipliers busy, so the one before it gives up some. */
   for (; p->rows - row == ROWS || p->rows - row > ROWS + 2; row += ROWS) {
-    if (p->next_strips.one && column == 0)
-      for (int r = row; r < row + ROWS; r++) prefetch_pair(p->next_strips, r);
+    advance_strips(strips);
     dense_tile(ROWS, VECTORS, p, &at, ahead);
   }
   for (; p->rows - row >= 4 && p->rows - row != 5; row += 4) dense_tile(4, VECTORS, p, &at, ahead);
@@ -108,7 +105,9 @@ static __attribute__((noinline)) void multiply_dense(const dense_product *p) {
   enum { STRIP = TILE_VECTORS * LANES };
   size_t tiles = (size_t)((p->rows + TILE_ROWS - 1) / TILE_ROWS) * (size_t)((p->width + STRIP - 1) / STRIP);
   size_t turns = tiles * (size_t)((p->depth + STEPS_A_TURN - 1) / STEPS_A_TURN);
-  lookahead ahead = p->next ? look_ahead(p->next, p->next_floats, turns, STEPS_A_TURN) : (lookahead){(uintptr_t)p, 0};
+  lookahead ahead =
+      p->next.floats ? look_ahead(p->next.run, p->next.floats, turns, STEPS_A_TURN) : (lookahead){(uintptr_t)p, 0};
+  strips_ahead strips = {p->next.strips, p->next.strips.rows ? p->next.strips.rows / (int)tiles + 1 : 0};
   int column = 0;
   /* So few rows fill the registers only with a wider tile, as far as a panel allows. */
   UNROLL for (int rows = 1; rows <= 3; rows++) {
@@ -118,28 +117,30 @@ static __attribute__((noinline)) void multiply_dense(const dense_product *p) {
       dense_tile(rows, VECTORS, p, &at, &ahead);
     }
   }
-  for (; p->width - column >= STRIP; column += STRIP) dense_strip(TILE_VECTORS, p, column, &ahead);
-  if (TILE_VECTORS > 3 && p->width - column == 3 * LANES) dense_strip(3, p, column, &ahead);
-  else if (TILE_VECTORS > 2 && p->width - column == 2 * LANES) dense_strip(2, p, column, &ahead);
-  else if (column < p->width) dense_strip(1, p, column, &ahead);
+  for (; p->width - column >= STRIP; column += STRIP) dense_strip(TILE_VECTORS, p, column, &ahead, &strips);
+  if (TILE_VECTORS > 3 && p->width - column == 3 * LANES) dense_strip(3, p, column, &ahead, &strips);
+  else if (TILE_VECTORS > 2 && p->width - column == 2 * LANES) dense_strip(2, p, column, &ahead, &strips);
+  else if (column < p->width) dense_strip(1, p, column, &ahead, &strips);
 }
 
+/* The next block of what is `left`. No short block is left over. */
+INLINE int block_of(int left) { return left < DEPTH_BLOCK + DEPTH_BLOCK / 4 ? left : DEPTH_BLOCK; }
+
 /* Cuts the depth into blocks whose strip of B stays in the first cache. With `streams`, B is one run of memory that
- * is fetched a block ahead, and p->next waits for the last block. It overwrites *p. */
+ * is fetched a block ahead, and the run in p->next waits for the last block. It overwrites *p. */
 static void multiply_dense_blocked(dense_product *p, bool streams) {
   const bool rectify = p->rectify;
-  const float *next = p->next;
-  const size_t next_floats = p->next_floats;
+  const wanted_next last = p->next;
   for (int left = p->depth; left > 0; left -= p->depth) {
-    p->depth = left < DEPTH_BLOCK + DEPTH_BLOCK / 4 ? left : DEPTH_BLOCK;
+    p->depth = block_of(left);
     p->rectify = rectify && p->depth == left;
     if (streams) {
-      p->next = p->depth < left ? p->b + p->depth * p->b_step : next;
-      p->next_floats = p->depth < left ? (size_t)(aux_min(left - p->depth, DEPTH_BLOCK) * p->b_step) : next_floats;
+      p->next.run = p->depth < left ? p->b + p->depth * p->b_step : last.run;
+      p->next.floats = p->depth < left ? (size_t)(aux_min(left - p->depth, DEPTH_BLOCK) * p->b_step) : last.floats;
     }
     multiply_dense(p);
     p->a += p->depth * p->a_step, p->b += p->depth * p->b_step;
-    p->start = p->c.data, p->start_row = p->c.stride, p->next = NULL, p->next_strips.one = NULL;
+    p->start = p->c.data, p->start_row = p->c.stride, p->next = (wanted_next){0};
   }
 }
 

@@ -120,10 +120,10 @@ static void forward(const aux_forward *pass, aux_span rows, aux_span units, floa
     else
       multiply_dense_blocked(&(dense_product){.rows = count, .depth = inputs, .width = width,
                                               .a = dense.data, .a_row = dense.stride, .a_step = 1, .b = panel.data,
-                                              .b_step = panel.stride, .start = biases, .c = scores, .rectify = rectify,
-                                              .next = next.data,
-                                              .next_floats = (size_t)(aux_min(inputs, DEPTH_BLOCK) * next.stride),
-                                              .next_strips = panel_after(output, count, first, units.end)},
+                                              .b_step = panel.stride, .start = biases, .start_row = 0, .c = scores,
+                                              .rectify = rectify,
+                                              .next = {next.data, (size_t)(aux_min(inputs, DEPTH_BLOCK) * next.stride),
+                                                       panel_after(output, count, first, units.end)}},
                              streams);
     aux_span done = {first, aux_min(first + AUX_PANEL, units.end)};
     if (rectify) finish_activation(pass, rows, done);

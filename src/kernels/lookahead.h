@@ -11,19 +11,39 @@ INLINE void prefetch_run(const float *start, int count) {
   for (int at = 0; at < count; at += AUX_CACHE_LINE / sizeof(float)) prefetch_to_l2((uintptr_t)(start + at));
 }
 
-/* Up to two strips of AUX_UNIT_BLOCK columns. Without `one` there is no `other`. */
-typedef struct { const float *one, *other; ptrdiff_t stride; } strip_pair;
+/* Some rows of up to two strips of AUX_UNIT_BLOCK columns. A strip with no data is left out. */
+typedef struct { int rows; aux_block one, other; } strip_pair;
 
-INLINE void prefetch_pair(strip_pair strips, int row) {
-  prefetch_run(strips.one + row * strips.stride, AUX_UNIT_BLOCK);
-  if (strips.other) prefetch_run(strips.other + row * strips.stride, AUX_UNIT_BLOCK);
+/* What is wanted after a product: `floats` floats from `run` on, and some strips. */
+typedef struct {
+  const float *run;
+  size_t floats;
+  strip_pair strips;
+} wanted_next;
+
+INLINE void prefetch_first_row(aux_block *strip) {
+  if (strip->data) prefetch_run(strip->data, AUX_UNIT_BLOCK), strip->data += strip->stride;
 }
+
+/* Strips are fetched a few rows for each tile: a burst of prefetches would stall. */
+typedef struct { strip_pair left; int rows_a_tile; } strips_ahead;
+
+INLINE void advance_strips(strips_ahead *ahead) {
+  for (int row = 0; ahead->left.rows && row < ahead->rows_a_tile; row++, ahead->left.rows--)
+    prefetch_first_row(&ahead->left.one), prefetch_first_row(&ahead->left.other);
+}
+
+INLINE aux_block strip_at(aux_block block, int row, int column) {
+  return (aux_block){aux_row(block, row) + column, block.stride};
+}
+
+INLINE bool outgrows_cache(aux_block block, int rows) { return rows * block.stride > AUX_CACHED_WEIGHTS; }
 
 /* The panel after the one at `first`, where a block is too large to be in cache; otherwise nothing. */
 INLINE strip_pair panel_after(aux_block block, int rows, int first, int end) {
   _Static_assert((int)AUX_PANEL == AUX_UNIT_BLOCK, "a panel is one strip");
-  if (first + 2 * AUX_PANEL > end || rows * block.stride <= AUX_CACHED_WEIGHTS) return (strip_pair){0};
-  return (strip_pair){block.data + first + AUX_PANEL, NULL, block.stride};
+  if (first + 2 * AUX_PANEL > end || !outgrows_cache(block, rows)) return (strip_pair){0};
+  return (strip_pair){rows, strip_at(block, 0, first + AUX_PANEL), {0}};
 }
 
 /* Asking for ownership at once saves a second trip where another core has read the line. */
@@ -31,7 +51,7 @@ INLINE void prefetch_to_write(const float *start, int count) {
   for (int at = 0; at < count; at += AUX_CACHE_LINE / sizeof(float)) __builtin_prefetch(start + at, 1, 2);
 }
 
-/* Covers `floats` floats from `start` in `turns` turns, as far as eight cache lines for each of a turn's steps allow. */
+/* Covers `floats` floats from `start` in `turns` turns of some steps, as far as eight cache lines a step allow. */
 INLINE lookahead look_ahead(const float *start, size_t floats, size_t turns, size_t steps) {
   const size_t step = floats * sizeof(float) / (turns + 1) + 1, most = steps * 8 * AUX_CACHE_LINE;
   return (lookahead){(uintptr_t)start, step < most ? step : most};

@@ -28,6 +28,7 @@
 #include "backward_sparse.h"
 #include "backward_thin.h"
 #include "backward_short.h"
+#include "backward_dense.h"
 #include "sweep_choice.h"
 #include "backward.h"
 #include "softmax.h"
