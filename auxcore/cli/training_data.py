@@ -45,7 +45,7 @@ def read_training(args: argparse.Namespace, needs_target: bool = True) -> Data:
         note = f"{n_missing:,} row(s) without a target are left out."
         if args.labels:
             note += " Cells such as NA and ? count as empty."
-        elif not data.is_target_declared:
+        elif data.kinds and not data.is_target_declared:
             note += " Cells such as NA and ? count as empty, unless --category names a target column of words."
         say(note)
     return replace(data, X=X, y=y)
