@@ -48,7 +48,7 @@ class Data:
     kinds: dict[str, str] = field(default_factory=dict)  # of the columns of X, if it is a table
     conventions: Conventions = Conventions()
     notes: tuple[str, ...] = ()  # decisions that the user should be told of
-    is_target_declared: bool = False  # named in `categories`; `target_kind` is "category" for any column of words
+    is_target_declared: bool = False  # as a category, by the user; `target_kind` says so of any column of words
 
 
 @dataclass(frozen=True)
