@@ -281,8 +281,9 @@ static inline size_t aux_backward_scratch(int rows) {
   size_t cells = AUX_SWEEP_CELLS + AUX_PAD * sweep + AUX_PAD * padded;
   cells = cells < sweep * padded ? cells : sweep * padded;
   size_t lists = 2 * cells / AUX_BAND_ROWS / AUX_PAD * AUX_PAD + sweep + 2 * AUX_PAD;
-  return 3 * (cells + AUX_PAD) + 2 * lists + sweep * (2 + AUX_PANEL) + padded * (2 * AUX_UNIT_BLOCK + AUX_PAD) +
-         AUX_LONGEST_BAND * AUX_PAD + (size_t)aux_min(rows, AUX_LONGEST_BAND) * AUX_PANEL;
+  return 3 * (cells + AUX_PAD) + 2 * lists + sweep * (2 + AUX_PANEL) +
+         padded * (size_t)(AUX_UNIT_BLOCK + aux_stride(AUX_UNIT_BLOCK)) + AUX_LONGEST_BAND * AUX_PAD +
+         (size_t)aux_min(rows, AUX_LONGEST_BAND) * AUX_PANEL;
 }
 
 static inline bool aux_keeps_zeros(const aux_transform *transform) { return !transform || transform->keeps_zeros; }

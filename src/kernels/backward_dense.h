@@ -14,7 +14,8 @@ INLINE void pass_band_back(batch_band band, int inputs, int outputs, aux_block t
                                   .a = band.delta.data, .a_row = band.delta.stride, .a_step = 1,
                                   .b = transposed.data, .b_step = transposed.stride,
                                   .start = group.starts ? zero_row : sums.data,
-                                  .start_row = group.starts ? 0 : sums.stride, .c = sums, .rectify = false, .next = next});
+                                  .start_row = group.starts ? 0 : sums.stride, .c = sums,
+                                  .rectify = false, .next = next});
 }
 
 INLINE void add_band_to_gradient(batch_band band, int inputs, int width, bool starts, aux_block gradient,
@@ -23,7 +24,8 @@ INLINE void add_band_to_gradient(batch_band band, int inputs, int width, bool st
                                   .a = band.input.data, .a_row = 1, .a_step = band.input.stride,
                                   .b = band.delta.data, .b_step = band.delta.stride,
                                   .start = starts ? zero_row : gradient.data,
-                                  .start_row = starts ? 0 : gradient.stride, .c = gradient, .rectify = false, .next = next});
+                                  .start_row = starts ? 0 : gradient.stride, .c = gradient,
+                                  .rectify = false, .next = next});
 }
 
 /* The tile slows where each step takes both of its operands from another page, so inputs that meet many deltas are
@@ -59,13 +61,15 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, int end, aux_
       rows = block_of(pass->rows - row);
       const batch_band band = {row, rows, aux_rows_from(input, row), strip_at(pass->delta, row, first)};
       const int next_row = row + rows < pass->rows ? row + rows : 0;
-      wanted_next early = {0}, late = {0};
-      if (first == units.begin && passes_back)
-        early.strips = (strip_pair){rows, band.input, strip_at(pass->input_delta, row, inputs.begin)};
+      wanted_next early = {0}, late = {0}; /* fetched while passing back, and while taking the gradient */
       if (outgrows_cache(pass->delta, pass->rows) && (next_row || next_count))
         late.strips = (strip_pair){block_of(pass->rows - next_row),
                                    strip_at(pass->delta, next_row, next_row ? first : next.first),
                                    rows < pass->rows ? aux_rows_from(input, next_row) : (aux_block){0}};
+      if (passes_back && first == units.begin)
+        early.strips = (strip_pair){rows, band.input, strip_at(pass->input_delta, row, inputs.begin)};
+      else if (passes_back && count < AUX_UNIT_BLOCK) /* the gradient has too few tiles to spread them over */
+        early.strips = late.strips, late.strips.rows = 0;
       if (!next_row) {
         early.run = next.weights, early.floats = (size_t)(next_count * next.width);
         late.run = stores ? next.state : state_row(&panel, inputs.begin);

@@ -2,14 +2,14 @@
 
 /* 6 x 4 sums, 4 vectors of B and a scalar of A take 29 of 32 registers; 6 x 2 takes 15 of 16. */
 enum { TILE_ROWS = 6, TILE_VECTORS = REGISTERS / 8 };
-enum { DEPTH_BLOCK = 128, STEPS_A_TURN = 8 };
+enum { DEPTH_BLOCK = 128 };
 
 typedef struct {
-  int rows, depth, width; /* width is a multiple of LANES */
+  int rows, depth, width; /* none is 0, and width is a multiple of LANES */
   const float *a;
   ptrdiff_t a_row, a_step;
   const float *b;
-  ptrdiff_t b_step;
+  ptrdiff_t b_step; /* not 0 */
   const float *start;
   ptrdiff_t start_row; /* 0 repeats one row, such as the bias */
   aux_block c;
@@ -29,53 +29,64 @@ INLINE tile_corner top_of_strip(const dense_product *p, int column) {
   return (tile_corner){p->a, p->b + column, p->start + column, p->c.data + column};
 }
 
-INLINE void add_outer_product(const int ROWS, const int VECTORS, const float *a, const ptrdiff_t a_rows[8],
-                              const float *b, vec sum[8][8]) {
+/* Where a tile reads next. */
+typedef struct {
+  const float *a, *b, *b_end;
+  ptrdiff_t a_rows[8], a_step, b_step;
+} tile_cursor;
+
+/* One step of depth. Returns whether more are left. */
+INLINE bool add_outer_product(const int ROWS, const int VECTORS, tile_cursor *in, vec sum[8][8]) {
   /* The shorter side stays in registers while the other passes by. */
   const bool WIDE = VECTORS > TILE_VECTORS;
   const int OUTER = WIDE ? VECTORS : ROWS, INNER = WIDE ? ROWS : VECTORS;
+  const bool CROWDED = ROWS * VECTORS + ROWS + VECTORS > REGISTERS; /* early loads would push out sums */
+  const float *a = in->a, *b = in->b;
+  KEEP_IN_REGISTER(a);
+  KEEP_IN_REGISTER(b);
   vec left[8], right[8];
-  UNROLL for (int outer = 0; outer < OUTER; outer++)
+  UNROLL for (int outer = 0; outer < OUTER; outer++) {
+    if (CROWDED) KEEP_ORDER();
     UNROLL for (int inner = 0; inner < INNER; inner++) {
       const int r = WIDE ? inner : outer, v = WIDE ? outer : inner;
       if (r == 0) right[v] = WIDE && ROWS > 1 ? vin_register(vload(b + v * LANES)) : vload(b + v * LANES);
-      if (v == 0) left[r] = vsplat(a[a_rows[r]]);
+      if (v == 0) left[r] = vsplat(a[in->a_rows[r]]);
       sum[r][v] = vfma(left[r], right[v], sum[r][v]);
     }
+  }
+  in->a = a + in->a_step, in->b = b + in->b_step;
+  return __builtin_expect(in->b != in->b_end, true);
 }
 
-/* On a core that two threads share, every instruction counts, so a turn takes several steps. Each step may be the last,
- * which also makes the compiler keep each sum in one register throughout. */
-INLINE void add_products(const int ROWS, const int VECTORS, const dense_product *p, const float *a, const float *b,
+/* On a core that two threads share, every instruction counts, so a turn takes several steps. GCC would not unroll them
+ * as a loop. That each may be the last also makes it keep each sum in one register throughout. */
+enum { STEPS_A_TURN = 8 };
+#define TURN_OF(step) (step && step && step && step && step && step && step && step)
+
+INLINE void add_products(const int ROWS, const int VECTORS, const dense_product *p, const tile_corner *at,
                          vec sum[8][8], lookahead *ahead) {
-  const ptrdiff_t a_step = p->a_step, b_step = p->b_step;
-  const float *const end = b + p->depth * b_step;
-  ptrdiff_t a_rows[8] = {0};
+  tile_cursor in = {at->a, at->b, at->b + p->depth * p->b_step, {0}, p->a_step, p->b_step};
   UNROLL for (int r = 1; r < ROWS; r++) {
-    a_rows[r] = r * p->a_row;
-    KEEP_IN_REGISTER(a_rows[r]);
+    in.a_rows[r] = r * p->a_row;
+    KEEP_IN_REGISTER(in.a_rows[r]);
   }
-  for (;;) {
+  do {
     if (VECTORS > 1) advance(true, ahead);
-    UNROLL for (int step = 0; step < STEPS_A_TURN; step++) {
-      KEEP_IN_REGISTER(a);
-      KEEP_IN_REGISTER(b);
-      add_outer_product(ROWS, VECTORS, a, a_rows, b, sum);
-      a += a_step, b += b_step;
-      if (__builtin_expect(b == end, false)) return;
-    }
-  }
+  } while (TURN_OF(add_outer_product(ROWS, VECTORS, &in, sum)));
 }
+
+typedef struct { lookahead run; strips_ahead strips; } fetches;
 
 /* Left to itself, the compiler keeps an offset for each row of C and runs out of registers, so pointers walk down. */
-INLINE void dense_tile(const int ROWS, const int VECTORS, const dense_product *p, tile_corner *at, lookahead *shared) {
+INLINE void dense_tile(const int ROWS, const int VECTORS, const dense_product *p, tile_corner *at, fetches *shared) {
   vec sum[8][8];
-  lookahead ahead = *shared;
+  lookahead ahead = shared->run;
+  advance_strips(&shared->strips);
   UNROLL for (int r = 0; r < ROWS; r++, at->start += p->start_row) {
     KEEP_IN_REGISTER(at->start);
     UNROLL for (int v = 0; v < VECTORS; v++) sum[r][v] = vload(at->start + v * LANES);
   }
-  add_products(ROWS, VECTORS, p, at->a, at->b, sum, &ahead);
+  add_products(ROWS, VECTORS, p, at, sum, &ahead);
   at->a += ROWS * p->a_row;
   if (p->rectify)
     UNROLL for (int r = 0; r < ROWS; r++)
@@ -84,18 +95,16 @@ INLINE void dense_tile(const int ROWS, const int VECTORS, const dense_product *p
     KEEP_IN_REGISTER(at->c);
     UNROLL for (int v = 0; v < VECTORS; v++) vstore(at->c + v * LANES, sum[r][v]);
   }
-  *shared = ahead;
+  shared->run = ahead;
 }
 
-INLINE void dense_strip(const int VECTORS, const dense_product *p, int column, lookahead *ahead, strips_ahead *strips) {
+INLINE void dense_strip(const int VECTORS, const dense_product *p, int column, fetches *ahead) {
   const int ROWS = VECTORS < TILE_VECTORS ? 8 : TILE_ROWS; /* narrow tiles need more rows to hide latency */
   tile_corner at = top_of_strip(p, column);
   int row = 0;
   /* A last tile of one or two rows could not keep the multipliers busy, so the one before it gives up some. */
-  for (; p->rows - row == ROWS || p->rows - row > ROWS + 2; row += ROWS) {
-    advance_strips(strips);
+  for (; p->rows - row == ROWS || p->rows - row > ROWS + 2; row += ROWS)
     dense_tile(ROWS, VECTORS, p, &at, ahead);
-  }
   for (; p->rows - row >= 4 && p->rows - row != 5; row += 4) dense_tile(4, VECTORS, p, &at, ahead);
   UNROLL for (int rows = 1; rows <= 5; rows++)
     if (rows != 4 && p->rows - row == rows) dense_tile(rows, VECTORS, p, &at, ahead);
@@ -105,9 +114,9 @@ static __attribute__((noinline)) void multiply_dense(const dense_product *p) {
   enum { STRIP = TILE_VECTORS * LANES };
   size_t tiles = (size_t)((p->rows + TILE_ROWS - 1) / TILE_ROWS) * (size_t)((p->width + STRIP - 1) / STRIP);
   size_t turns = tiles * (size_t)((p->depth + STEPS_A_TURN - 1) / STEPS_A_TURN);
-  lookahead ahead =
-      p->next.floats ? look_ahead(p->next.run, p->next.floats, turns, STEPS_A_TURN) : (lookahead){(uintptr_t)p, 0};
-  strips_ahead strips = {p->next.strips, p->next.strips.rows ? p->next.strips.rows / (int)tiles + 1 : 0};
+  fetches ahead = {
+      p->next.floats ? look_ahead(p->next.run, p->next.floats, turns, STEPS_A_TURN) : (lookahead){(uintptr_t)p, 0},
+      {p->next.strips, p->next.strips.rows ? p->next.strips.rows / (int)tiles + 1 : 0}};
   int column = 0;
   /* So few rows fill the registers only with a wider tile, as far as a panel allows. */
   UNROLL for (int rows = 1; rows <= 3; rows++) {
@@ -117,10 +126,10 @@ static __attribute__((noinline)) void multiply_dense(const dense_product *p) {
       dense_tile(rows, VECTORS, p, &at, &ahead);
     }
   }
-  for (; p->width - column >= STRIP; column += STRIP) dense_strip(TILE_VECTORS, p, column, &ahead, &strips);
-  if (TILE_VECTORS > 3 && p->width - column == 3 * LANES) dense_strip(3, p, column, &ahead, &strips);
-  else if (TILE_VECTORS > 2 && p->width - column == 2 * LANES) dense_strip(2, p, column, &ahead, &strips);
-  else if (column < p->width) dense_strip(1, p, column, &ahead, &strips);
+  for (; p->width - column >= STRIP; column += STRIP) dense_strip(TILE_VECTORS, p, column, &ahead);
+  if (TILE_VECTORS > 3 && p->width - column == 3 * LANES) dense_strip(3, p, column, &ahead);
+  else if (TILE_VECTORS > 2 && p->width - column == 2 * LANES) dense_strip(2, p, column, &ahead);
+  else if (column < p->width) dense_strip(1, p, column, &ahead);
 }
 
 /* The next block of what is `left`. No short block is left over. */

@@ -6,6 +6,11 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
 #define KEEP_IN_REGISTER(pointer) __asm__("" : "+r"(pointer))
+#ifdef __x86_64__ /* here GCC moves instructions only after it has given out the registers */
+#define KEEP_ORDER() (void)0
+#else
+#define KEEP_ORDER() __asm__ volatile("")
+#endif
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
