@@ -212,7 +212,7 @@ def test_local_workers_share_the_cores(monkeypatch):
         (dict(points=[(0.1, 0.1)], bounds=(0, 0.5)), "not both"),
         (dict(X_test=X), "X_test and y_test together"),
         (dict(X_test=X, y_test=amounts > 0), "shares no label"),
-        (dict(X_test=X[:, :3], y_test=y), "X_test has 3 features, but auxcore is expecting 6"),
+        (dict(X_test=X[:, :3], y_test=y), "X_test has 3 columns, but X has 6"),
         (dict(X_test=X, y_test=np.c_[y, y]), "y_test has 2 targets to a row, but y has 1"),
         (dict(y=y[:10]), "300 rows"),
         (dict(X=X[:3], y=y[:3]), "none to validate"),

@@ -50,14 +50,16 @@ def _refuse_infinity(values: NDArray[Any], where: str) -> NDArray[Any]:
     return values
 
 
-def _names_to_match(data: Any, has_names: bool, n_features: int, argument: str) -> list[str] | None:
+def _names_of(data: Any) -> list[str] | None:
+    return data.names if isinstance(data, Table) else None
+
+
+def _names_to_match(data: Any, has_names: bool, n_features: int, refusal: str) -> list[str] | None:
     """The names that find the fitted columns in ``data``. Without them columns go by position, so must be as many."""
-    if has_names and isinstance(data, Table) and data.names is not None:
-        return data.names
+    if has_names and (names := _names_of(data)) is not None:
+        return names
     if data.shape[1] != n_features:
-        raise ValueError(
-            f"{argument} has {data.shape[1]} features, but auxcore is expecting {n_features} features as input."
-        )
+        raise ValueError(refusal.format(found=data.shape[1], expected=n_features))
     return None
 
 
@@ -197,7 +199,8 @@ class TableEncoder:
     def check_width(X: Any, training: Any, argument: str) -> None:
         """Refuses ``X`` for its number of columns as an encoder fitted on ``training`` would, without the fit."""
         table = open_table(training)
-        _names_to_match(open_table(X), isinstance(table, Table) and table.names is not None, table.shape[1], argument)
+        refusal = argument + " has {found} columns, but X has {expected}."
+        _names_to_match(open_table(X), _names_of(table) is not None, table.shape[1], refusal)
 
     @cached_property
     def _columns(self) -> Sequence[Column]:
@@ -269,7 +272,8 @@ class TableEncoder:
         if is_matrix and self.is_numeric and X.shape[1:] == (self.n_features,) and X.dtype.kind in NUMERIC_KINDS:
             return X, None
         data = open_table(X)
-        if (names := _names_to_match(data, self.has_names, self.n_features, "X")) is not None:
+        refusal = "X has {found} features, but auxcore is expecting {expected} features as input."
+        if (names := _names_to_match(data, self.has_names, self.n_features, refusal)) is not None:
             return data, self._positions(names)
         if not isinstance(data, Table):
             if self.is_numeric:
