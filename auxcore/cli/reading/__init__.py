@@ -66,7 +66,18 @@ def stream(
         raise ValueError(f"chunk_rows must be at least 1, not {chunk_rows}.")
     if kinds and not set(kinds.values()) <= set(KINDS):
         raise ValueError(f"A column's kind must be one of {KINDS}.")
-    request = Request(target, kinds or None, (), options, trained, chunk_rows, (), levels or {}, target_kind, classes)
+    request = Request(
+        target=target,
+        kinds=kinds or None,
+        categories=(),
+        options=options,
+        trained=trained,
+        chunk_rows=chunk_rows,
+        ignored=(),
+        levels=levels or {},
+        target_kind=target_kind,
+        classes=classes,
+    )
     return _chunks(path, request)
 
 
