@@ -39,6 +39,46 @@ INLINE aux_block strip_of_inputs(const aux_backward *pass, aux_span inputs, aux_
   return to;
 }
 
+/* A sweep's arguments, and the panel that it is at. */
+typedef struct { aux_span inputs, units; int end, first; } sweep_place;
+
+/* After a strip's last panel comes the first of the next strip, which has no inputs when the thread is done. */
+INLINE sweep_place place_after(sweep_place at) {
+  if ((at.first += AUX_PANEL) < at.units.end) return at;
+  at.first = at.units.begin, at.inputs = (aux_span){at.inputs.end, aux_min(at.inputs.end + AUX_UNIT_BLOCK, at.end)};
+  return at;
+}
+
+/* The deltas of the band after `band`, and its inputs if they are further down or up the same strip. */
+INLINE strip_pair strips_after(const aux_backward *pass, sweep_place at, batch_band band) {
+  const int row = band.first_row + band.rows < pass->rows ? band.first_row + band.rows : 0;
+  const sweep_place next = row ? at : place_after(at);
+  if (!outgrows_cache(pass->delta, pass->rows) || next.inputs.begin == at.end) return (strip_pair){0};
+  const bool wants_inputs = band.rows < pass->rows && next.inputs.begin == at.inputs.begin;
+  return (strip_pair){block_of(pass->rows - row), strip_at(pass->delta, row, next.first),
+                      wants_inputs ? aux_rows_from(band.input, row - band.first_row) : (aux_block){0}};
+}
+
+typedef struct { wanted_next passing_back, taking_gradient; } band_fetches;
+
+/* What each of a band's two products fetches. A panel's last band also fetches for its update and the next panel. */
+INLINE band_fetches fetches_of(const aux_backward *pass, sweep_place at, const panel_view *panel, batch_band band) {
+  const int count = at.inputs.end - at.inputs.begin;
+  wanted_next early = {0}, late = {.strips = strips_after(pass, at, band)};
+  if (pass->input_delta.data && at.first == at.units.begin)
+    early.strips = (strip_pair){band.rows, band.input, strip_at(pass->input_delta, band.first_row, at.inputs.begin)};
+  else if (pass->input_delta.data && count < AUX_UNIT_BLOCK) /* the gradient has too few tiles to spread them over */
+    early.strips = late.strips, late.strips.rows = 0;
+  if (band.first_row + band.rows == pass->rows) {
+    const sweep_place after = place_after(at);
+    const panel_view next = panel_from(view_panel(pass, after.first), after.inputs.begin);
+    early.run = (float_run){next.weights, (size_t)((after.inputs.end - after.inputs.begin) * next.width)};
+    if (pass->update->kind == AUX_STORE_GRADIENT) late.run = (float_run){next.state, early.run.count};
+    else late.run = (float_run){state_row(panel, at.inputs.begin), (size_t)(count * panel->state_width)};
+  }
+  return (band_fetches){early, late};
+}
+
 /* At most AUX_UNIT_BLOCK inputs. The same thread goes on with those up to `end`. */
 static void sweep_dense(const aux_backward *pass, aux_span inputs, int end, aux_span units, float *scratch) {
   const int count = inputs.end - inputs.begin;
@@ -52,31 +92,14 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, int end, aux_
     const panel_group group = group_of_panel(pass, first, inputs, passed);
     const aux_block gradient = {stores ? state_row(&panel, inputs.begin) : scratch, panel.width};
     const int outputs = aux_min(AUX_PANEL, pass->units - first);
-    const bool is_last = first + AUX_PANEL >= units.end;
-    const int next_input = is_last ? inputs.end : inputs.begin, next_count = aux_min(count, end - next_input);
-    const panel_view next = panel_from(view_panel(pass, is_last ? units.begin : first + AUX_PANEL), next_input);
     if (passes_back) transpose(weight_row(&panel, inputs.begin), panel.width, count, outputs, transposed);
 
     for (int row = 0, rows; row < pass->rows; row += rows) {
       rows = block_of(pass->rows - row);
       const batch_band band = {row, rows, aux_rows_from(input, row), strip_at(pass->delta, row, first)};
-      const int next_row = row + rows < pass->rows ? row + rows : 0;
-      wanted_next early = {0}, late = {0}; /* fetched while passing back, and while taking the gradient */
-      if (outgrows_cache(pass->delta, pass->rows) && (next_row || next_count))
-        late.strips = (strip_pair){block_of(pass->rows - next_row),
-                                   strip_at(pass->delta, next_row, next_row ? first : next.first),
-                                   rows < pass->rows ? aux_rows_from(input, next_row) : (aux_block){0}};
-      if (passes_back && first == units.begin)
-        early.strips = (strip_pair){rows, band.input, strip_at(pass->input_delta, row, inputs.begin)};
-      else if (passes_back && count < AUX_UNIT_BLOCK) /* the gradient has too few tiles to spread them over */
-        early.strips = late.strips, late.strips.rows = 0;
-      if (!next_row) {
-        early.run = next.weights, early.floats = (size_t)(next_count * next.width);
-        late.run = stores ? next.state : state_row(&panel, inputs.begin);
-        late.floats = stores ? early.floats : (size_t)(count * panel.state_width);
-      }
-      if (passes_back) pass_band_back(band, count, outputs, transposed, group, early);
-      add_band_to_gradient(band, count, panel.used, !row && !pass->update->adds, gradient, late);
+      const band_fetches wanted = fetches_of(pass, (sweep_place){inputs, units, end, first}, &panel, band);
+      if (passes_back) pass_band_back(band, count, outputs, transposed, group, wanted.passing_back);
+      add_band_to_gradient(band, count, panel.used, !row && !pass->update->adds, gradient, wanted.taking_gradient);
     }
     update_biases(pass, inputs, first);
     replay_missed_rows(pass->update, &panel, inputs);

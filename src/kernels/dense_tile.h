@@ -60,8 +60,8 @@ INLINE bool add_outer_product(const int ROWS, const int VECTORS, tile_cursor *in
 
 /* On a core that two threads share, every instruction counts, so a turn takes several steps. GCC would not unroll them
  * as a loop. That each may be the last also makes it keep each sum in one register throughout. */
-enum { STEPS_A_TURN = 8 };
-#define TURN_OF(step) (step && step && step && step && step && step && step && step)
+#define TURN_OF(step, joined) (step joined step joined step joined step joined step joined step joined step joined step)
+enum { STEPS_A_TURN = TURN_OF(1, +) };
 
 INLINE void add_products(const int ROWS, const int VECTORS, const dense_product *p, const tile_corner *at,
                          vec sum[8][8], lookahead *ahead) {
@@ -72,16 +72,17 @@ INLINE void add_products(const int ROWS, const int VECTORS, const dense_product 
   }
   do {
     if (VECTORS > 1) advance(true, ahead);
-  } while (TURN_OF(add_outer_product(ROWS, VECTORS, &in, sum)));
+  } while (TURN_OF(add_outer_product(ROWS, VECTORS, &in, sum), &&));
 }
 
-typedef struct { lookahead run; strips_ahead strips; } fetches;
+/* What is still to fetch. Strips go a few rows for each tile: a burst of prefetches would stall. */
+typedef struct { lookahead run; strip_pair strips; int rows_a_tile; } fetches;
 
 /* Left to itself, the compiler keeps an offset for each row of C and runs out of registers, so pointers walk down. */
 INLINE void dense_tile(const int ROWS, const int VECTORS, const dense_product *p, tile_corner *at, fetches *shared) {
   vec sum[8][8];
   lookahead ahead = shared->run;
-  advance_strips(&shared->strips);
+  advance_strips(&shared->strips, shared->rows_a_tile);
   UNROLL for (int r = 0; r < ROWS; r++, at->start += p->start_row) {
     KEEP_IN_REGISTER(at->start);
     UNROLL for (int v = 0; v < VECTORS; v++) sum[r][v] = vload(at->start + v * LANES);
@@ -114,9 +115,9 @@ static __attribute__((noinline)) void multiply_dense(const dense_product *p) {
   enum { STRIP = TILE_VECTORS * LANES };
   size_t tiles = (size_t)((p->rows + TILE_ROWS - 1) / TILE_ROWS) * (size_t)((p->width + STRIP - 1) / STRIP);
   size_t turns = tiles * (size_t)((p->depth + STEPS_A_TURN - 1) / STEPS_A_TURN);
-  fetches ahead = {
-      p->next.floats ? look_ahead(p->next.run, p->next.floats, turns, STEPS_A_TURN) : (lookahead){(uintptr_t)p, 0},
-      {p->next.strips, p->next.strips.rows ? p->next.strips.rows / (int)tiles + 1 : 0}};
+  fetches ahead = {.run = {(uintptr_t)p, 0}, .strips = p->next.strips};
+  if (p->next.run.count) ahead.run = look_ahead(p->next.run, turns, STEPS_A_TURN * MOST_LINES_A_STEP);
+  if (p->next.strips.rows) ahead.rows_a_tile = p->next.strips.rows / (int)tiles + 1;
   int column = 0;
   /* So few rows fill the registers only with a wider tile, as far as a panel allows. */
   UNROLL for (int rows = 1; rows <= 3; rows++) {
@@ -134,24 +135,6 @@ static __attribute__((noinline)) void multiply_dense(const dense_product *p) {
 
 /* The next block of what is `left`. No short block is left over. */
 INLINE int block_of(int left) { return left < DEPTH_BLOCK + DEPTH_BLOCK / 4 ? left : DEPTH_BLOCK; }
-
-/* Cuts the depth into blocks whose strip of B stays in the first cache. With `streams`, B is one run of memory that
- * is fetched a block ahead, and the run in p->next waits for the last block. It overwrites *p. */
-static void multiply_dense_blocked(dense_product *p, bool streams) {
-  const bool rectify = p->rectify;
-  const wanted_next last = p->next;
-  for (int left = p->depth; left > 0; left -= p->depth) {
-    p->depth = block_of(left);
-    p->rectify = rectify && p->depth == left;
-    if (streams) {
-      p->next.run = p->depth < left ? p->b + p->depth * p->b_step : last.run;
-      p->next.floats = p->depth < left ? (size_t)(aux_min(left - p->depth, DEPTH_BLOCK) * p->b_step) : last.floats;
-    }
-    multiply_dense(p);
-    p->a += p->depth * p->a_step, p->b += p->depth * p->b_step;
-    p->start = p->c.data, p->start_row = p->c.stride, p->next = (wanted_next){0};
-  }
-}
 
 /* Loads a square of LANES rows from `row` on, transposed. Rows from `rows` on count as zeros. */
 INLINE void load_transposed(const float *from, ptrdiff_t stride, int row, int rows, vec square[LANES]) {

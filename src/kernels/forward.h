@@ -66,9 +66,25 @@ static void sparse_scores(const blocked_lists *in, aux_block panel, aux_block ne
     const aux_block next = is_last ? next_panel : aux_rows_from(panel, later);
     const int next_inputs = aux_min(in->block_inputs, in->inputs - (is_last ? 0 : later));
     product.rectify = rectify && is_last;
-    if (streams) product.next = next.data, product.next_floats = whole ? (size_t)(next_inputs * next.stride) : 0;
+    if (streams) product.next = (float_run){next.data, whole ? (size_t)(next_inputs * next.stride) : 0};
     multiply_sparse(&product);
     product.lists.begin += in->rows, product.lists.end += in->rows, product.start = scores;
+  }
+}
+
+/* Cuts the depth into blocks whose strip of weights stays in the first cache. Weights that stream are fetched a block
+ * ahead, and the last block fetches the start of `next_panel`. It overwrites *p. */
+static void dense_scores(dense_product *p, aux_block next_panel, bool streams) {
+  const bool rectify = p->rectify;
+  const float_run last = {next_panel.data, (size_t)(aux_min(p->depth, DEPTH_BLOCK) * next_panel.stride)};
+  for (int left = p->depth; left > 0;) {
+    p->depth = block_of(left), left -= p->depth;
+    const float_run next_block = {p->b + p->depth * p->b_step, (size_t)(aux_min(left, DEPTH_BLOCK) * p->b_step)};
+    p->rectify = rectify && !left;
+    if (streams) p->next.run = left ? next_block : last;
+    multiply_dense(p);
+    p->a += p->depth * p->a_step, p->b = next_block.start;
+    p->start = p->c.data, p->start_row = p->c.stride, p->next.strips.rows = 0;
   }
 }
 
@@ -107,24 +123,23 @@ static void forward(const aux_forward *pass, aux_span rows, aux_span units, floa
       line_up_lists(&blocked, scratch + aux_padded((blocked.blocks + 1) * count));
   }
 
-  const aux_block output = {aux_row(pass->output, rows.begin), pass->output.stride};
+  const aux_block output = aux_rows_from(pass->output, rows.begin);
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {
     const bool has_next = streams && first + AUX_PANEL < units.end; /* a prefetch must not take another thread's */
     const aux_block panel = aux_panel_rows(layer, first, used.begin);
     const aux_block next = has_next ? aux_panel_rows(layer, first + AUX_PANEL, used.begin) : (aux_block){0};
     const float *biases = biases_after(layer, used, first);
-    const aux_block scores = {output.data + first, output.stride};
+    const aux_block scores = strip_at(output, 0, first);
     const int width = pass->raw ? (int)panel.stride : used_width(layer->units, first); /* activating clears the rest */
     if (thin) thin_scores(layer, dense, count, used, scores, scratch);
     else if (blocked.blocks) sparse_scores(&blocked, panel, next, biases, streams, rectify, scores);
     else
-      multiply_dense_blocked(&(dense_product){.rows = count, .depth = inputs, .width = width,
-                                              .a = dense.data, .a_row = dense.stride, .a_step = 1, .b = panel.data,
-                                              .b_step = panel.stride, .start = biases, .start_row = 0, .c = scores,
-                                              .rectify = rectify,
-                                              .next = {next.data, (size_t)(aux_min(inputs, DEPTH_BLOCK) * next.stride),
-                                                       panel_after(output, count, first, units.end)}},
-                             streams);
+      dense_scores(&(dense_product){.rows = count, .depth = inputs, .width = width,
+                                    .a = dense.data, .a_row = dense.stride, .a_step = 1,
+                                    .b = panel.data, .b_step = panel.stride, .start = biases, .start_row = 0,
+                                    .c = scores, .rectify = rectify,
+                                    .next = {.strips = panel_after(output, count, first, units.end)}},
+                   next, streams);
     aux_span done = {first, aux_min(first + AUX_PANEL, units.end)};
     if (rectify) finish_activation(pass, rows, done);
     else if (!pass->raw) activate(pass, rows, done);

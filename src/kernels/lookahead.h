@@ -11,26 +11,22 @@ INLINE void prefetch_run(const float *start, int count) {
   for (int at = 0; at < count; at += AUX_CACHE_LINE / sizeof(float)) prefetch_to_l2((uintptr_t)(start + at));
 }
 
+typedef struct { const float *start; size_t count; } float_run;
+
 /* Some rows of up to two strips of AUX_UNIT_BLOCK columns. A strip with no data is left out. */
 typedef struct { int rows; aux_block one, other; } strip_pair;
 
-/* What is wanted after a product: `floats` floats from `run` on, and some strips. */
-typedef struct {
-  const float *run;
-  size_t floats;
-  strip_pair strips;
-} wanted_next;
+/* What is wanted after a product. */
+typedef struct { float_run run; strip_pair strips; } wanted_next;
 
 INLINE void prefetch_first_row(aux_block *strip) {
   if (strip->data) prefetch_run(strip->data, AUX_UNIT_BLOCK), strip->data += strip->stride;
 }
 
-/* Strips are fetched a few rows for each tile: a burst of prefetches would stall. */
-typedef struct { strip_pair left; int rows_a_tile; } strips_ahead;
-
-INLINE void advance_strips(strips_ahead *ahead) {
-  for (int row = 0; ahead->left.rows && row < ahead->rows_a_tile; row++, ahead->left.rows--)
-    prefetch_first_row(&ahead->left.one), prefetch_first_row(&ahead->left.other);
+/* Takes up to `rows` rows off the strips and fetches them. */
+INLINE void advance_strips(strip_pair *left, int rows) {
+  for (int row = 0; left->rows && row < rows; row++, left->rows--)
+    prefetch_first_row(&left->one), prefetch_first_row(&left->other);
 }
 
 INLINE aux_block strip_at(aux_block block, int row, int column) {
@@ -51,10 +47,12 @@ INLINE void prefetch_to_write(const float *start, int count) {
   for (int at = 0; at < count; at += AUX_CACHE_LINE / sizeof(float)) __builtin_prefetch(start + at, 1, 2);
 }
 
-/* Covers `floats` floats from `start` in `turns` turns of some steps, as far as eight cache lines a step allow. */
-INLINE lookahead look_ahead(const float *start, size_t floats, size_t turns, size_t steps) {
-  const size_t step = floats * sizeof(float) / (turns + 1) + 1, most = steps * 8 * AUX_CACHE_LINE;
-  return (lookahead){(uintptr_t)start, step < most ? step : most};
+enum { MOST_LINES_A_STEP = 8 };
+
+/* Covers the run in `turns` turns, as far as `most_lines` cache lines a turn allow. */
+INLINE lookahead look_ahead(float_run run, size_t turns, size_t most_lines) {
+  const size_t step = run.count * sizeof(float) / (turns ? turns : 1) + 1, most = most_lines * AUX_CACHE_LINE;
+  return (lookahead){(uintptr_t)run.start, step < most ? step : most};
 }
 
 /* Few rows give few turns, so steps may be LONG: more than a cache line. */

@@ -10,8 +10,7 @@ typedef struct {
   aux_block b;        /* as wide as its stride */
   aux_block start, c; /* a stride of 0 repeats one row, such as the bias */
   bool rectify;       /* store max(0, sum) */
-  const float *next;  /* if not NULL, `next_floats` from here are wanted after this product */
-  size_t next_floats; /* 0 for just the rows that the lists name, of a panel as wide as b */
+  float_run next;     /* wanted after this product; with no count, just the listed rows of a panel as wide as b */
 } sparse_product;
 
 /* What each entry fetches: up to a cache line of a run, more than that, or its own row of another panel. */
@@ -29,7 +28,7 @@ INLINE void sparse_strip(const int VECTORS, const fetch_kind FETCH, sparse_produ
       const vec value = vsplat(p.lists.value[e]);
       const float *weights = b + p.lists.index[e] * width;
       KEEP_IN_REGISTER(weights); /* one address register: indexed loads are slower */
-      if (FETCH == ROW_FETCH) prefetch_run(p.next + (weights - p.b.data), VECTORS * LANES);
+      if (FETCH == ROW_FETCH) prefetch_run(p.next.start + (weights - p.b.data), VECTORS * LANES);
       else if (FETCH) advance(FETCH == LONG_FETCH, ahead);
       UNROLL for (int v = 0; v < VECTORS; v++) sum[v] = vfma(value, vload(weights + v * LANES), sum[v]);
     }
@@ -63,9 +62,9 @@ INLINE size_t count_entries(aux_lists lists, int count) {
 static __attribute__((noinline)) void multiply_sparse(const sparse_product *p) {
   const size_t strips = (size_t)aux_max(1, (int)p->b.stride / (STRIP_VECTORS * LANES));
   lookahead ahead = {0};
-  if (p->next_floats) ahead = look_ahead(p->next, p->next_floats, count_entries(p->lists, p->rows) * strips, 1);
-  if (!p->next) sparse_panel(NO_FETCH, p, ahead);
-  else if (!p->next_floats) sparse_panel(ROW_FETCH, p, ahead);
+  if (p->next.count) ahead = look_ahead(p->next, count_entries(p->lists, p->rows) * strips, MOST_LINES_A_STEP);
+  if (!p->next.start) sparse_panel(NO_FETCH, p, ahead);
+  else if (!p->next.count) sparse_panel(ROW_FETCH, p, ahead);
   else if (ahead.step > AUX_CACHE_LINE) sparse_panel(LONG_FETCH, p, ahead);
   else sparse_panel(SHORT_FETCH, p, ahead);
 }

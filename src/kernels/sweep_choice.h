@@ -3,7 +3,8 @@
 
 typedef enum { SPARSE_SWEEP, SHORT_SWEEP, DENSE_SWEEP, THIN_SWEEP } sweep_kind;
 
-/* A strip is eight vectors of units. */
+enum { COSTED_STRIP = 8 }; /* vectors of units */
+
 typedef struct { float once, a_strip, a_vector; } width_cost;
 
 /* A sweep starts on each strip. Each input then costs a visit, the listing of every row, and the rows that it meets. */
@@ -26,7 +27,7 @@ INLINE float cost_across(width_cost cost, int strips, int vectors) {
 
 INLINE float cost_of_sweep(const aux_backward *pass, sweep_kind sweep, float rows_met) {
   const sweep_costs *costs = (pass->input_delta.data ? costs_of_passing_back : costs_of_updating) + sweep;
-  const int vectors = (pass->units + LANES - 1) / LANES, strips = (vectors + 7) / 8;
+  const int vectors = (pass->units + LANES - 1) / LANES, strips = (vectors + COSTED_STRIP - 1) / COSTED_STRIP;
   const float an_input = cost_across(costs->visit, strips, vectors) + costs->listing * (float)pass->rows +
                          cost_across(costs->meeting, strips, vectors) * rows_met;
   return costs->start * (float)strips + an_input * (float)pass->inputs;

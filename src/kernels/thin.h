@@ -71,7 +71,7 @@ static void thin_scores(const aux_layer *layer, aux_block input, int rows, aux_s
 /* What some inputs add to the scores of a layer that is stored by unit, in as few cache lines as they fit. */
 static void partial_scores(const aux_forward *pass, aux_span rows, aux_span inputs, aux_block by_unit) {
   const aux_layer *layer = pass->layer;
-  aux_block input = {aux_row(pass->input.dense, rows.begin) + inputs.begin, pass->input.dense.stride};
+  aux_block input = strip_at(pass->input.dense, rows.begin, inputs.begin);
   aux_block weights = {(float *)layer->weights + inputs.begin, aux_padded(layer->inputs)};
   /* Other cores have read these lines, and those of the rows that come next. */
   for (int k = 0; k < layer->units; k++)
