@@ -44,33 +44,31 @@ typedef struct { aux_span inputs, units; int end, first; } sweep_place;
 
 /* After a strip's last panel comes the first of the next strip, which has no inputs when the thread is done. */
 INLINE sweep_place place_after(sweep_place at) {
-  if ((at.first += AUX_PANEL) < at.units.end) return at;
+  at.first += AUX_PANEL;
+  if (at.first < at.units.end) return at;
   at.first = at.units.begin, at.inputs = (aux_span){at.inputs.end, aux_min(at.inputs.end + AUX_UNIT_BLOCK, at.end)};
   return at;
-}
-
-/* The deltas of the band after `band`, and its inputs if they are further down or up the same strip. */
-INLINE strip_pair strips_after(const aux_backward *pass, sweep_place at, batch_band band) {
-  const int row = band.first_row + band.rows < pass->rows ? band.first_row + band.rows : 0;
-  const sweep_place next = row ? at : place_after(at);
-  if (!outgrows_cache(pass->delta, pass->rows) || next.inputs.begin == at.end) return (strip_pair){0};
-  const bool wants_inputs = band.rows < pass->rows && next.inputs.begin == at.inputs.begin;
-  return (strip_pair){block_of(pass->rows - row), strip_at(pass->delta, row, next.first),
-                      wants_inputs ? aux_rows_from(band.input, row - band.first_row) : (aux_block){0}};
 }
 
 typedef struct { wanted_next passing_back, taking_gradient; } band_fetches;
 
 /* What each of a band's two products fetches. A panel's last band also fetches for its update and the next panel. */
-INLINE band_fetches fetches_of(const aux_backward *pass, sweep_place at, const panel_view *panel, batch_band band) {
-  const int count = at.inputs.end - at.inputs.begin;
-  wanted_next early = {0}, late = {.strips = strips_after(pass, at, band)};
+INLINE band_fetches fetches_of(const aux_backward *pass, sweep_place at, const panel_view *panel, aux_block input,
+                               batch_band band) {
+  const int count = at.inputs.end - at.inputs.begin, band_end = band.first_row + band.rows;
+  const int next_row = band_end < pass->rows ? band_end : 0;
+  const sweep_place after = next_row ? at : place_after(at);
+  wanted_next early = {0}, late = {0};
+  if (outgrows_cache(pass->delta, pass->rows) && after.inputs.begin < at.end) {
+    late.strips = (strip_pair){block_of(pass->rows - next_row), strip_at(pass->delta, next_row, after.first), {0}};
+    if (band.rows < pass->rows && after.inputs.begin == at.inputs.begin)
+      late.strips.other = aux_rows_from(input, next_row);
+  }
   if (pass->input_delta.data && at.first == at.units.begin)
     early.strips = (strip_pair){band.rows, band.input, strip_at(pass->input_delta, band.first_row, at.inputs.begin)};
   else if (pass->input_delta.data && count < AUX_UNIT_BLOCK) /* the gradient has too few tiles to spread them over */
     early.strips = late.strips, late.strips.rows = 0;
-  if (band.first_row + band.rows == pass->rows) {
-    const sweep_place after = place_after(at);
+  if (!next_row) {
     const panel_view next = panel_from(view_panel(pass, after.first), after.inputs.begin);
     early.run = (float_run){next.weights, (size_t)((after.inputs.end - after.inputs.begin) * next.width)};
     if (pass->update->kind == AUX_STORE_GRADIENT) late.run = (float_run){next.state, early.run.count};
@@ -97,7 +95,7 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, int end, aux_
     for (int row = 0, rows; row < pass->rows; row += rows) {
       rows = block_of(pass->rows - row);
       const batch_band band = {row, rows, aux_rows_from(input, row), strip_at(pass->delta, row, first)};
-      const band_fetches wanted = fetches_of(pass, (sweep_place){inputs, units, end, first}, &panel, band);
+      const band_fetches wanted = fetches_of(pass, (sweep_place){inputs, units, end, first}, &panel, input, band);
       if (passes_back) pass_band_back(band, count, outputs, transposed, group, wanted.passing_back);
       add_band_to_gradient(band, count, panel.used, !row && !pass->update->adds, gradient, wanted.taking_gradient);
     }

@@ -51,7 +51,8 @@ enum { MOST_LINES_A_STEP = 8 };
 
 /* Covers the run in `turns` turns, as far as `most_lines` cache lines a turn allow. */
 INLINE lookahead look_ahead(float_run run, size_t turns, size_t most_lines) {
-  const size_t step = run.count * sizeof(float) / (turns ? turns : 1) + 1, most = most_lines * AUX_CACHE_LINE;
+  const size_t bytes = run.count * sizeof(float), most = most_lines * AUX_CACHE_LINE;
+  const size_t step = turns ? (bytes + turns - 1) / turns : 0;
   return (lookahead){(uintptr_t)run.start, step < most ? step : most};
 }
 
