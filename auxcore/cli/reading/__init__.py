@@ -39,7 +39,7 @@ def read(
     `categories` are text whatever they look like, and those in `ignored` are left out.
     Keep the result's `kinds` and `conventions` for `stream`.
     """
-    (data,) = _chunks(path, Request(target, None, categories, options, _UNKNOWN, None, ignored))
+    (data,) = _chunks(path, Request(options, target=target, categories=categories, ignored=ignored))
     return data
 
 
@@ -67,13 +67,11 @@ def stream(
     if kinds and not set(kinds.values()) <= set(KINDS):
         raise ValueError(f"A column's kind must be one of {KINDS}.")
     request = Request(
+        options,
         target=target,
         kinds=kinds or None,
-        categories=(),
-        options=options,
         trained=trained,
         chunk_rows=chunk_rows,
-        ignored=(),
         levels=levels or {},
         target_kind=target_kind,
         classes=classes,
@@ -89,7 +87,7 @@ def read_targets(
     options: Conventions = _UNKNOWN,
 ) -> NDArray[Any]:
     """Read targets that have a file to themselves, such as MNIST's labels. One column gives one dimension."""
-    request = Request(None, None, (), options, _UNKNOWN, None, target_kind=kind, classes=classes, only_targets=True)
+    request = Request(options, target_kind=kind, classes=classes, only_targets=True)
     (data,) = _chunks(path, request)
     values = np.asarray(data.X.toarray() if hasattr(data.X, "toarray") else data.X)
     return values[:, 0] if values.shape[1] == 1 else values

@@ -55,12 +55,12 @@ class Data:
 class Request:
     """The arguments of `read` and `stream`. `chunk_rows=None` asks for the whole file at once."""
 
-    target: str | None
-    kinds: Mapping[str, str] | None
-    categories: Collection[str]
     options: Conventions
-    trained: Conventions
-    chunk_rows: int | None
+    target: str | None = None
+    kinds: Mapping[str, str] | None = None
+    categories: Collection[str] = ()
+    trained: Conventions = field(default_factory=Conventions)
+    chunk_rows: int | None = None
     ignored: Collection[str] = ()
     levels: Mapping[str, Collection[str]] = field(default_factory=dict)
     target_kind: str | None = None
