@@ -97,6 +97,21 @@ def test_without_held_out_rows_there_is_no_threshold_until_calibration():
     assert model.partial_fit(TRAIN).threshold_ is None
 
 
+@pytest.mark.parametrize("with_text", [False, True])
+def test_blank_rows_do_not_move_the_threshold(with_text):
+    table = pd.DataFrame(TABLE).add_prefix("x")
+    if with_text:
+        table["side"] = np.where(FACTORS[:, 0] > 0, "left", "right")
+    train, unseen, blank = table[:1500], table[1500:], table.reindex([-1] * 500)
+    model = DenoisingAutoencoder(max_iter=2, random_state=0, false_alarm_rate=0.1).fit(train, X_val=blank)
+    assert model.threshold_ is None
+    threshold = model.calibrate(unseen).threshold_
+    assert model.calibrate(pd.concat([unseen, blank])).threshold_ == pytest.approx(threshold)
+    with pytest.raises(ValueError, match="not blank"):
+        model.calibrate(blank)
+    assert model.threshold_ == pytest.approx(threshold)
+
+
 @pytest.mark.parametrize("column", [1, 2])
 def test_an_outlier_is_never_clipped_and_its_column_is_blamed(model, column):
     rows = np.repeat(TEST[:1], 4, axis=0)

@@ -223,7 +223,7 @@ class DenoisingAutoencoder(ReconstructingEstimator):
         return cells
 
     def reconstruction_error(self, X: Any, per_column: bool = False, scaled: bool = True) -> NDArray[np.float64]:
-        """Each row's mean squared error over the cells that it has; higher is stranger.
+        """Each row's mean squared error over the cells that it has; higher is stranger. A blank row scores 0.
 
         ``per_column=True`` gives (rows, columns), with NaN for missing cells. Errors are in units of each column's
         spread, so that they can be compared and added. ``scaled=False`` gives them in the columns' own units.
@@ -250,17 +250,22 @@ class DenoisingAutoencoder(ReconstructingEstimator):
     def calibrate(self, X: Any) -> Self:
         """Sets ``threshold_`` from ordinary rows that training has not seen."""
         matrix = self._matrix(X)
-        if not matrix.n_rows:
-            raise ValueError("calibrate needs at least one row.")
-        self.threshold_ = self._threshold(matrix, all_rows(matrix.n_rows))
+        if (threshold := self._threshold(matrix, all_rows(matrix.n_rows))) is None:
+            raise ValueError("calibrate needs at least one row that is not blank.")
+        self.threshold_ = threshold
         return self
 
     def _checked_rate(self) -> float:
         return number("false_alarm_rate", self.false_alarm_rate, below=1, above_low=True)
 
-    def _threshold(self, X: Matrix, rows: Rows) -> float:
-        """The split-conformal quantile, or the largest error where the rows are too few for the rate."""
-        errors = np.sort(np.concatenate([_row_means(block) for _, block in self._cell_errors(X, rows)]))
+    def _threshold(self, X: Matrix, rows: Rows) -> float | None:
+        """The split-conformal quantile, or the largest error where the rows are too few for the rate.
+
+        Blank rows are left out, since their error of 0 would pull it down.
+        """
+        means = [_row_means(block)[~np.isnan(block).all(axis=1)] for _, block in self._cell_errors(X, rows)]
+        if not len(errors := np.sort(np.concatenate([[], *means]))):
+            return None
         rank = conformal_rank(len(errors), 1 - self._checked_rate())
         return float(errors[min(rank, len(errors)) - 1])
 
@@ -268,7 +273,7 @@ class DenoisingAutoencoder(ReconstructingEstimator):
         """Whether each row's error exceeds ``threshold_``."""
         self._require_fitted()
         if self.threshold_ is None:
-            raise ValueError("The last fit held out no rows, so there is no threshold. Call calibrate on unseen rows.")
+            raise ValueError("The last fit had no held-out values to set a threshold. Call calibrate on unseen rows.")
         threshold = self.threshold_
         return np.asarray(self._by_blocks(X, lambda matrix: self._errors(matrix) > threshold, 1))
 
