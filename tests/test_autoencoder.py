@@ -211,7 +211,8 @@ def test_layers_can_follow_the_pretrained_ones(model):
         ({"code_size": 0}, "code_size"),
         ({"false_alarm_rate": 1}, "false_alarm_rate"),
         ({"hidden_layer_sizes": ()}, "needs a hidden layer"),
-        ({"input_dropout": [0.1, 0.2]}, "shape"),
+        ({"input_dropout": [0.1, 0.2]}, r"input_dropout has shape \(2,\).* each of the 8 columns"),
+        ({"input_noise_std": [0.1] * 9}, r"input_noise_std has shape \(9,\)"),
         ({"loss": "cross_entropy", "standardize": False}, "from 0 to 1"),
     ],
 )

@@ -213,7 +213,7 @@ def test_class_weights_count_when_rows_come_one_at_a_time():
         ({"dropout": [0.1, [0.1] * 3]}, "hidden layer 2"),
         ({"dropout": [0.1] * 3}, "3 entries for 2 hidden layers"),
         ({"noise_std": [-1, 0]}, "hidden layer 1"),
-        ({"input_dropout": [0.1] * 3}, "the input"),
+        ({"input_dropout": [0.1] * 3}, "input_dropout.* 4 columns"),
         ({"hidden_layer_sizes": (8, 0)}, "hidden_layer_sizes"),
         ({"solver": "lbfgs"}, "solver"),
         ({"activation": "gelu"}, "activation"),

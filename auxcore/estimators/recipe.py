@@ -68,10 +68,8 @@ class Recipe:
 
     def input_noise(self, rescale: bool | None, column_of_input: Any, n_columns: int) -> list[AuxiliaryNeuron]:
         """A value given per column applies to every input that is made from that column."""
-        std, rate = (
-            np.asarray(values)[column_of_input] if np.shape(values) == (n_columns,) else values
-            for values in (self.input_noise_std, self.input_dropout)
-        )
+        std = _per_input("input_noise_std", self.input_noise_std, column_of_input, n_columns)
+        rate = _per_input("input_dropout", self.input_dropout, column_of_input, n_columns)
         return noise_stack(std, rate, rescale)
 
 
@@ -88,6 +86,15 @@ def noise_stack(std: Any, rate: Any, rescale: bool | None) -> list[AuxiliaryNeur
     """Gaussian noise, then dropout. A plain 0 is left out; an array is kept, so that its length is checked."""
     stack = [(Gaussian(std), std), (Dropout(rate, rescale), rate)]
     return [neuron for neuron, values in stack if np.ndim(values) or not neuron.is_silent]
+
+
+def _per_input(name: str, values: Any, column_of_input: Any, n_columns: int) -> Any:
+    shape = np.shape(values)
+    if shape == (n_columns,):
+        return np.asarray(values)[column_of_input]
+    if shape not in ((), np.shape(column_of_input)):
+        raise ValueError(f"{name} has shape {shape}. Give a number, or one for each of the {n_columns} columns.")
+    return values
 
 
 def _per_layer(name: str, values: Any, sizes: Sequence[int]) -> list[Any]:
