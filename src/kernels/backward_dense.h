@@ -53,8 +53,7 @@ INLINE sweep_place place_after(sweep_place at) {
 typedef struct { wanted_next passing_back, taking_gradient; } band_fetches;
 
 /* What each of a band's two products fetches. A panel's last band also fetches for its update and the next panel. */
-INLINE band_fetches fetches_of(const aux_backward *pass, sweep_place at, const panel_view *panel, aux_block input,
-                               batch_band band) {
+INLINE band_fetches fetches_of(const aux_backward *pass, sweep_place at, const panel_view *panel, batch_band band) {
   const int count = at.inputs.end - at.inputs.begin, band_end = band.first_row + band.rows;
   const int next_row = band_end < pass->rows ? band_end : 0;
   const sweep_place after = next_row ? at : place_after(at);
@@ -62,7 +61,7 @@ INLINE band_fetches fetches_of(const aux_backward *pass, sweep_place at, const p
   if (outgrows_cache(pass->delta, pass->rows) && after.inputs.begin < at.end) {
     late.strips = (strip_pair){block_of(pass->rows - next_row), strip_at(pass->delta, next_row, after.first), {0}};
     if (band.rows < pass->rows && after.inputs.begin == at.inputs.begin)
-      late.strips.other = aux_rows_from(input, next_row);
+      late.strips.other = aux_rows_from(band.input, next_row - band.first_row);
   }
   if (pass->input_delta.data && at.first == at.units.begin)
     early.strips = (strip_pair){band.rows, band.input, strip_at(pass->input_delta, band.first_row, at.inputs.begin)};
@@ -95,7 +94,7 @@ static void sweep_dense(const aux_backward *pass, aux_span inputs, int end, aux_
     for (int row = 0, rows; row < pass->rows; row += rows) {
       rows = block_of(pass->rows - row);
       const batch_band band = {row, rows, aux_rows_from(input, row), strip_at(pass->delta, row, first)};
-      const band_fetches wanted = fetches_of(pass, (sweep_place){inputs, units, end, first}, &panel, input, band);
+      const band_fetches wanted = fetches_of(pass, (sweep_place){inputs, units, end, first}, &panel, band);
       if (passes_back) pass_band_back(band, count, outputs, transposed, group, wanted.passing_back);
       add_band_to_gradient(band, count, panel.used, !row && !pass->update->adds, gradient, wanted.taking_gradient);
     }

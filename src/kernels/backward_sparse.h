@@ -48,7 +48,7 @@ static void visit_panel(const aux_backward *pass, panel_view panel, const sparse
   const aux_lists by_unit = lists_of_band(sweep, band);
   const int first_row = band * sweep->band_rows;
   visit_plan plan = {.count = sweep->n_visits, .visits = sweep->visits, .by_input = by_unit,
-                     .delta = {aux_row(pass->delta, first_row) + panel.first, pass->delta.stride},
+                     .delta = strip_at(pass->delta, first_row, panel.first),
                      .strip_step = VISIT_STRIP, .start = band ? sweep->gradients : NULL, .dots = sweep->dot_vectors,
                      .run = pass->foreseen.updates};
   if (pass->foreseen.uses) plan.uses = pass->foreseen.uses + sweep->inputs.begin;
@@ -70,7 +70,7 @@ static void visit_panel(const aux_backward *pass, panel_view panel, const sparse
 static void scatter_dots(const aux_backward *pass, const sparse_sweep *sweep, aux_block sums) {
   const int first = sweep->inputs.begin, count = sweep->inputs.end - first;
   const float *gain = pass->relu_gain, *dots = sweep->dots;
-  const aux_block to = sums.data ? sums : (aux_block){pass->input_delta.data + first, pass->input_delta.stride};
+  const aux_block to = sums.data ? sums : strip_at(pass->input_delta, 0, first);
   for (int row = 0; sums.data && row < pass->rows; row++)
     memset(aux_row(sums, row), 0, (size_t)aux_padded(count) * sizeof(float));
   for (int band = 0; band < sweep->bands; band++) {

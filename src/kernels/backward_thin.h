@@ -77,7 +77,7 @@ static void sweep_thin(const aux_backward *pass, aux_span inputs, aux_span units
     if (pass->by_unit) weights = (aux_block){panel.weights + inputs.begin, length};
     else transpose(weight_row(&panel, inputs.begin), panel.width, count, outputs, weights);
     for (int k = 0, step; k < outputs; k += step) {
-      thin_strip strip = {inputs.begin, first + k, {aux_row(weights, k), weights.stride}, aux_row(by_output, k),
+      thin_strip strip = {inputs.begin, first + k, aux_rows_from(weights, k), aux_row(by_output, k),
                           scratch + 2 * BLOCK};
       step = pass->variance_ratio || outputs - k == 1 ? 1 : 2;
       if (pass->variance_ratio) thin_backward_strip(1, true, pass, strip, count);

@@ -17,7 +17,7 @@ INLINE panel_group group_of_panel(const aux_backward *pass, int first, aux_span 
   const int group = aux_part_of(first / AUX_PANEL, (pass->units + AUX_PANEL - 1) / AUX_PANEL, pass->groups);
   const aux_span units = aux_share(pass->units, AUX_PANEL, group, pass->groups);
   return (panel_group){first == units.begin, first + AUX_PANEL >= units.end,
-                       {aux_row(pass->shares, group * pass->rows) + inputs.begin, pass->shares.stride}};
+                       strip_at(pass->shares, group * pass->rows, inputs.begin)};
 }
 
 INLINE void store_deltas(const aux_backward *shared, aux_span inputs, aux_block sums, int groups) {
@@ -41,5 +41,5 @@ static void finish_only_group(const aux_backward *pass, aux_span inputs, aux_blo
 }
 
 static void finish_deltas(const aux_backward *pass, aux_span inputs) {
-  store_deltas(pass, inputs, (aux_block){pass->shares.data + inputs.begin, pass->shares.stride}, pass->groups);
+  store_deltas(pass, inputs, strip_at(pass->shares, 0, inputs.begin), pass->groups);
 }

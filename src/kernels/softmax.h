@@ -20,7 +20,7 @@ INLINE void load_tall_line(aux_block from, int row, int rows, int outputs, float
 }
 
 INLINE void store_tall_line(const float *line, int outputs, aux_block to, int row, int rows) {
-  transpose(line, LANES, outputs, rows, (aux_block){aux_row(to, row), to.stride});
+  transpose(line, LANES, outputs, rows, aux_rows_from(to, row));
 }
 
 INLINE vec line_max(const bool TALL, const float *line, int outputs) {
