@@ -233,7 +233,7 @@ class DenoisingAutoencoder(ReconstructingEstimator):
     def _errors(self, matrix: Matrix, per_column: bool = False, scaled: bool = True) -> NDArray[np.float64]:
         errors = np.empty((matrix.n_rows, self.n_features_in_) if per_column else matrix.n_rows)
         for rows, block in self._cell_errors(matrix, all_rows(matrix.n_rows), scaled):
-            errors[rows] = block if per_column else _row_means(block)
+            errors[rows] = block if per_column else _row_means(block, if_blank=0)
         return errors
 
     def _cell_errors(
@@ -263,8 +263,8 @@ class DenoisingAutoencoder(ReconstructingEstimator):
 
         Blank rows are left out, since their error of 0 would pull it down.
         """
-        means = [_row_means(block)[~np.isnan(block).all(axis=1)] for _, block in self._cell_errors(X, rows)]
-        if not len(errors := np.sort(np.concatenate([[], *means]))):
+        means = np.concatenate([[], *(_row_means(block, if_blank=np.nan) for _, block in self._cell_errors(X, rows))])
+        if not len(errors := np.sort(means[~np.isnan(means)])):
             return None
         rank = conformal_rank(len(errors), 1 - self._checked_rate())
         return float(errors[min(rank, len(errors)) - 1])
@@ -287,8 +287,9 @@ class DenoisingAutoencoder(ReconstructingEstimator):
         return tags
 
 
-def _row_means(errors: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.asarray(np.nansum(errors, axis=1) / np.maximum(np.count_nonzero(~np.isnan(errors), axis=1), 1))
+def _row_means(errors: NDArray[np.float64], if_blank: float) -> NDArray[np.float64]:
+    cells = np.count_nonzero(~np.isnan(errors), axis=1)
+    return np.where(cells, np.nansum(errors, axis=1) / np.maximum(cells, 1), if_blank)
 
 
 def _from_0_to_1(X: Matrix, columns: ColumnTransform, rows: Rows) -> ColumnTransform:
