@@ -54,13 +54,9 @@ def _names_of(data: Any) -> list[str] | None:
     return data.names if isinstance(data, Table) else None
 
 
-def _names_to_match(data: Any, has_names: bool, n_features: int, refusal: str) -> list[str] | None:
-    """The names that find the fitted columns in ``data``. Without them columns go by position, so must be as many."""
-    if has_names and (names := _names_of(data)) is not None:
-        return names
-    if data.shape[1] != n_features:
-        raise ValueError(refusal.format(found=data.shape[1], expected=n_features))
-    return None
+def _names_to_match(data: Any, has_names: bool) -> list[str] | None:
+    """The names that find the fitted columns in ``data``. Without them, columns go by position."""
+    return _names_of(data) if has_names else None
 
 
 def _column_from_state(fields: dict[str, Any]) -> Column:
@@ -197,10 +193,10 @@ class TableEncoder:
 
     @staticmethod
     def check_width(X: Any, training: Any, argument: str) -> None:
-        """Refuses ``X`` for its number of columns as an encoder fitted on ``training`` would, without the fit."""
-        table = open_table(training)
-        refusal = argument + " has {found} columns, but X has {expected}."
-        _names_to_match(open_table(X), _names_of(table) is not None, table.shape[1], refusal)
+        """Refuses an ``X`` whose columns must go by position but are not as many as those of ``training``."""
+        data, table = open_table(X), open_table(training)
+        if _names_to_match(data, _names_of(table) is not None) is None and data.shape[1] != table.shape[1]:
+            raise ValueError(f"{argument} has {data.shape[1]} columns, but X has {table.shape[1]}.")
 
     @cached_property
     def _columns(self) -> Sequence[Column]:
@@ -272,9 +268,10 @@ class TableEncoder:
         if is_matrix and self.is_numeric and X.shape[1:] == (self.n_features,) and X.dtype.kind in NUMERIC_KINDS:
             return X, None
         data = open_table(X)
-        refusal = "X has {found} features, but auxcore is expecting {expected} features as input."
-        if (names := _names_to_match(data, self.has_names, self.n_features, refusal)) is not None:
+        if (names := _names_to_match(data, self.has_names)) is not None:
             return data, self._positions(names)
+        if (found := data.shape[1]) != self.n_features:
+            raise ValueError(f"X has {found} features, but auxcore is expecting {self.n_features} features as input.")
         if not isinstance(data, Table):
             if self.is_numeric:
                 return data, None
