@@ -123,24 +123,43 @@ INLINE panel_view panel_from(panel_view panel, int input) {
   return panel;
 }
 
+INLINE row_strip whole_row(const panel_view *panel, int input) {
+  return (row_strip){weight_row(panel, input), state_row(panel, input), state_row(panel, input) + panel->width};
+}
+
 INLINE void update_row(const aux_update *update, const panel_view *panel, int input, const float *gradient,
                        float keep) {
-  float *weights = weight_row(panel, input), *state = state_row(panel, input);
-  const row_strip row = {weights, state, state + panel->width};
+  const row_strip row = whole_row(panel, input);
   switch (update->kind) {
   case AUX_STORE_GRADIENT: update_row_with(AUX_STORE_GRADIENT, update, gradient, row, panel->used, 1); break;
   case AUX_SGD: update_row_with(AUX_SGD, update, gradient, row, panel->used, keep); break;
   case AUX_ADAM: update_row_with(AUX_ADAM, update, gradient, row, panel->used, keep); break;
   case AUX_ADADELTA: update_row_with(AUX_ADADELTA, update, gradient, row, panel->used, keep);
   }
-  if (panel->average) follow_weights(average_row(panel, input), weights, (size_t)panel->used, update->mix);
+  if (panel->average) follow_weights(average_row(panel, input), row.weights, (size_t)panel->used, update->mix);
 }
 
-static void update_rows(const aux_update *update, const panel_view *shared, aux_span inputs, aux_block gradient) {
-  const aux_update constants = *update; /* so that they are broadcast once for all rows */
-  const panel_view panel = *shared;
-  for (int input = inputs.begin; input < inputs.end; input++)
-    update_row(&constants, &panel, input, aux_row(gradient, input - inputs.begin), constants.keep);
+INLINE void update_columns(const aux_optimizer KIND, const int VECTORS, const aux_update *update,
+                           const panel_view *panel, aux_span inputs, aux_block gradient, int column) {
+  for (int input = inputs.begin; input < inputs.end; input++) {
+    vec g[STRIP_VECTORS];
+    UNROLL for (int v = 0; v < VECTORS; v++) g[v] = vload(aux_row(gradient, input - inputs.begin) + column + v * LANES);
+    update_vectors(KIND, false, VECTORS, update, g, whole_row(panel, input), column, update->keep);
+  }
+}
+
+/* The rule and the width are chosen once for all rows: in a narrow row, choosing would cost as much as updating. */
+static void update_rows(const aux_update *shared, const panel_view *shared_panel, aux_span inputs, aux_block gradient) {
+  const aux_update update = *shared; /* so that its constants are broadcast once */
+  const panel_view panel = *shared_panel;
+  for (int column = 0; column < panel.used; column += STRIP_VECTORS * LANES)
+    UNROLL for (aux_optimizer kind = AUX_STORE_GRADIENT; kind <= AUX_ADADELTA; kind++)
+      UNROLL for (int vectors = 1; vectors <= STRIP_VECTORS; vectors++)
+        if (kind == update.kind && vectors == aux_min(STRIP_VECTORS, (panel.used - column) / LANES))
+          update_columns(kind, vectors, &update, &panel, inputs, gradient, column);
+  if (panel.average)
+    follow_weights(average_row(&panel, inputs.begin), weight_row(&panel, inputs.begin),
+                   (size_t)((inputs.end - inputs.begin) * panel.width), update.mix);
 }
 
 /* Steps in which a row has no gradient. */
