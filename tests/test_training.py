@@ -220,6 +220,20 @@ def test_postponed_updates_and_the_choice_of_threads_change_no_bit(optimizer, fo
 
 
 @pytest.mark.parametrize("optimizer", [SGD(weight_decay=0.1), Adam(weight_decay=0.1), Adadelta()], ids=repr)
+@pytest.mark.parametrize(("columns", "units"), [(1500, 7), (1100, 23), (90, 40), (1030, 64)])
+def test_scattering_a_narrow_layers_gradient_changes_no_bit(optimizer, columns, units):
+    """Forcing the sparse tile makes the entries be sorted by input instead."""
+    words, results = sparse.random_array((200, columns), density=0.03, format="csr", random_state=0), []
+    for tiles, threads in [("sparse", 1), ("auto", 1), ("auto", 3)]:
+        network = Network(columns, [Layer(units), Layer(3, "softmax")], Dropout(0.2), seed=0)
+        with runtime.override(tiles=tiles, threads=threads):
+            trainer = Trainer(network, optimizer, batch_size=90, average_weights=True)
+            trainer.fit(words, Y, epochs=2)
+        results.append([array.tobytes() for array in trainer.get_state().values()] + [weights_of(network).tobytes()])
+    assert all(result == results[0] for result in results)
+
+
+@pytest.mark.parametrize("optimizer", [SGD(weight_decay=0.1), Adam(weight_decay=0.1), Adadelta()], ids=repr)
 @pytest.mark.parametrize("full_columns", [0, 700], ids=["foreseen", "too crowded to foresee"])
 def test_idle_steps_of_sparse_rows_change_no_bit_over_many_runs(optimizer, full_columns):
     """Each epoch is longer than a foreseen run, and ends with a short batch."""

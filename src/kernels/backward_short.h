@@ -2,15 +2,14 @@
  * weights worth transposing. */
 
 static void sweep_short(const aux_backward *pass, aux_span inputs, aux_span units, float *scratch) {
-  const aux_block input = pass->input.dense;
   const int count = inputs.end - inputs.begin;
   const aux_block passed = {scratch + pass->rows * DOTS_STRIDE, aux_stride(count)};
-  visit_plan plan = {.count = count, .dense = {input.data + inputs.begin, input.stride},
+  visit_plan plan = {.count = count, .dense = strip_at(pass->input.dense, 0, inputs.begin),
                      .rows = pass->rows, .strip_step = VISIT_STRIP, .dots = pass->input_delta.data ? scratch : NULL};
   for (int first = units.begin; first < units.end; first += AUX_PANEL) {
     const panel_view panel = panel_from(view_panel(pass, first), inputs.begin);
     const panel_group group = group_of_panel(pass, first, inputs, passed);
-    plan.delta = (aux_block){pass->delta.data + first, pass->delta.stride};
+    plan.delta = strip_at(pass->delta, 0, first);
     update_biases(pass, inputs, first);
     replay_missed_rows(pass->update, &panel, (aux_span){0, count});
     if (!plan.dots) visit_unlisted(pass->update, &panel, &plan, (aux_span){0, count});

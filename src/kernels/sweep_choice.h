@@ -1,7 +1,7 @@
 /* Which sweep takes a layer backward. They sum the input gradient in different orders, so the choice looks at the whole
  * layer, not at a range. */
 
-typedef enum { SPARSE_SWEEP, SHORT_SWEEP, DENSE_SWEEP, THIN_SWEEP } sweep_kind;
+typedef enum { SPARSE_SWEEP, SHORT_SWEEP, DENSE_SWEEP, THIN_SWEEP, SCATTERED_SWEEP } sweep_kind;
 
 enum { COSTED_STRIP = 8 }; /* vectors of units */
 
@@ -33,8 +33,13 @@ INLINE float cost_of_sweep(const aux_backward *pass, sweep_kind sweep, float row
   return costs->start * (float)strips + an_input * (float)pass->inputs;
 }
 
+/* Scattering reads the entries again for each panel, and updates every row. */
+INLINE bool repays_scattering(const aux_backward *pass) {
+  return pass->tiles == AUX_TILES_AUTO && pass->units <= AUX_PANEL && !pass->missed && !pass->foreseen.uses;
+}
+
 static sweep_kind choose_sweep(const aux_backward *pass) {
-  if (!pass->input.dense.data) return SPARSE_SWEEP;
+  if (!pass->input.dense.data) return repays_scattering(pass) ? SCATTERED_SWEEP : SPARSE_SWEEP;
   if (!pass->missed && (pass->variance_ratio || pass->units <= AUX_THIN_UNITS)) return THIN_SWEEP;
   if (pass->tiles != AUX_TILES_AUTO) return pass->tiles == AUX_TILES_SPARSE ? SPARSE_SWEEP : DENSE_SWEEP;
   const float rows = (float)pass->rows, nonzeros = pass->density * rows;

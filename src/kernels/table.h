@@ -26,6 +26,7 @@
 #include "input_deltas.h"
 #include "row_visits.h"
 #include "backward_sparse.h"
+#include "backward_scattered.h"
 #include "backward_thin.h"
 #include "backward_short.h"
 #include "backward_dense.h"
