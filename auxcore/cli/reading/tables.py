@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Collection, Iterator, Mapping
 from itertools import chain
@@ -18,10 +17,10 @@ from .kinds import infer_kind
 from .labels import classes_like_missing, one_level_each, one_spelling_each
 from .sources import Delimited, Parquet, Source, is_date, is_number
 from .spelling import Spelling
+from .totals import refuse_total_row
 
 _ROWS_TO_INFER_FROM = 65536
 _POSITIONAL = re.compile(r"column\d+")
-_TOTAL = re.compile(r"(grand )?(totals?|sum):?")
 
 
 def read_delimited(path: str, request: Request) -> Iterator[Data]:
@@ -75,7 +74,7 @@ def _read(source: Source, request: Request) -> Iterator[Data]:
     n_rows = 0
     for block in chain([first], remaining):
         columns = _typed(block, kinds, levels, spelling, n_rows)
-        _refuse_total_row(columns, sums, source, n_rows)
+        refuse_total_row(columns, sums, source, n_rows)
         if not request.chunk_rows:
             columns = {name: _whole_if_possible(values) for name, values in columns.items()}
             if target and kinds[target] == "category" and target not in declared:
@@ -211,21 +210,6 @@ def _typed(
             text = cells.cast(pa.string())
             columns[name] = truth_as_digits(text) if kind == "number" else text
     return columns | spelling.convert(columns, row)
-
-
-def _refuse_total_row(columns: dict[str, pa.Array], sums: dict[str, float], source: Source, first_row: int) -> None:
-    """A spreadsheet's row of totals would pass for a huge example."""
-    numeric = {name: values for name, values in columns.items() if values.type == pa.float64()}
-    for name, values in numeric.items():
-        sums[name] += pc.sum(values, min_count=0).as_py()
-    last = {name: values[-1].as_py() for name, values in columns.items() if values.type != TIMESTAMP}
-    row = first_row + len(next(iter(columns.values()))) - 1
-    is_labelled = any(isinstance(cell, str) and _TOTAL.fullmatch(fold(cell)) for cell in last.values())
-    are_sums = [math.isclose(2 * last[name], sums[name], rel_tol=1e-4) for name in numeric if last[name]]
-    # Without the label, only a coincidence too large to happen counts.
-    is_evident = row >= 20 and len(are_sums) == len(numeric) >= 3 and all(are_sums)
-    if is_evident or (is_labelled and row > 1 and any(are_sums)):
-        raise ValueError(f"{source.place(row)} holds the totals of the rows above; remove it.")
 
 
 def _whole_if_possible(values: pa.Array) -> pa.Array:
