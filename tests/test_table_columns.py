@@ -241,7 +241,15 @@ def test_times_of_day_are_seconds():
     assert_array_equal(TableEncoder.fit(X).encode(X)[:, 0], [1.5, 48_600, np.nan])
 
 
-@pytest.mark.parametrize("form", ["{},200", "${}.50", "{} %", "03/04/20{}", "3 Apr 20{} 10:00", "12:{}", "20{}-03"])
+def test_a_lazy_frame_is_refused_with_the_remedy():
+    with pytest.raises(TypeError, match=r"X\.collect\(\)"):
+        TableEncoder.fit(pytest.importorskip("polars").LazyFrame({"a": [1, 2]}))
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["{},200", "${}.50", "{} %", "{}.5 kg", "03/04/20{}", "3 Apr 20{} 10:00", "Sun, 18 Aug 20{}", "12:{}", "20{}-03"],
+)
 def test_formatted_numbers_and_dates_are_not_dropped_in_silence(form):
     X = {"size": np.arange(40), "text": [form.format(number) for number in range(10, 50)]}
     with pytest.warns(UserWarning, match="'text' is read as categories"):

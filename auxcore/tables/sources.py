@@ -148,6 +148,8 @@ def open_table(X: Any) -> Any:
         return _PandasTable(X, [str(name) for name in X.columns.tolist()], X.shape)
     if _is_instance(X, "polars", "DataFrame"):
         return _PolarsTable(X, X.columns, X.shape)
+    if _is_instance(X, "polars", "LazyFrame"):
+        raise TypeError("X is a Polars LazyFrame, which holds no rows yet. Pass X.collect().")
     if _is_instance(X, "pyarrow", "Table", "RecordBatch"):
         return _ArrowTable(X, X.schema.names, (X.num_rows, X.num_columns))
     if isinstance(X, np.ndarray) and X.dtype.names:
