@@ -24,6 +24,7 @@ enum {
 
 typedef enum { AUX_TILES_AUTO, AUX_TILES_DENSE, AUX_TILES_SPARSE } aux_tiles;
 typedef enum { AUX_STORE_GRADIENT, AUX_SGD, AUX_ADAM, AUX_ADADELTA } aux_optimizer;
+enum { AUX_OPTIMIZERS = AUX_ADADELTA + 1 };
 typedef enum {
   AUX_SQUARED,
   AUX_HUBER,

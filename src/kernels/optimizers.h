@@ -153,7 +153,7 @@ static void update_rows(const aux_update *shared, const panel_view *shared_panel
   const aux_update update = *shared; /* so that its constants are broadcast once */
   const panel_view panel = *shared_panel;
   for (int column = 0; column < panel.used; column += STRIP_VECTORS * LANES)
-    UNROLL for (aux_optimizer kind = AUX_STORE_GRADIENT; kind <= AUX_ADADELTA; kind++)
+    UNROLL for (aux_optimizer kind = 0; (int)kind < AUX_OPTIMIZERS; kind++)
       UNROLL for (int vectors = 1; vectors <= STRIP_VECTORS; vectors++)
         if (kind == update.kind && vectors == aux_min(STRIP_VECTORS, (panel.used - column) / LANES))
           update_columns(kind, vectors, &update, &panel, inputs, gradient, column);
