@@ -203,6 +203,10 @@ def test_doubtful_files_are_refused_in_one_line(save, text, parts):
         assert all(part in message for part in [str(path), *parts]), message
 
 
+def test_a_category_named_total_is_no_row_of_totals(save):
+    assert len(read(save("cover,x\ntotal,1\nnone,2\ntotal,3\nnone,5\n")).X) == 4
+
+
 def test_options_settle_doubts(save):
     path = save("x;d;n\n1.234;01/02/2024;oops\n5;01/02/2024;2\n")
     data = read(path, categories=["N"], options=Conventions(decimal=",", date_order="mdy"))

@@ -256,8 +256,11 @@ def test_formatted_numbers_and_dates_are_not_dropped_in_silence(form):
         TableEncoder.fit(X)
 
 
+NAMES_WITH_DIGITS = ["id{}", "021{}", "{} Main St", "12{} AB", "Ver 1.2.{}"]
+
+
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(("form", "declared"), [("id{}", []), ("021{}", []), ("{} Main St", []), ("${}", ["text"])])
+@pytest.mark.parametrize(("form", "declared"), [*((form, []) for form in NAMES_WITH_DIGITS), ("${}", ["text"])])
 def test_identifiers_and_declared_categories_bring_no_warning(form, declared):
     X = {"size": np.arange(40), "text": [form.format(number) for number in range(10, 50)]}
     assert TableEncoder.fit(X, categorical=declared).unused_columns == ["text"]

@@ -34,8 +34,8 @@ YEAR = 365.2425 * DAY
 _PADDED_CODE = re.compile(r"\s*0\d+\s*")
 _FORMATTED_VALUE = re.compile(
     r"(?!0\d+$)[-+($€£¥ ]{0,3}\d[\d.,' ]*[%$€£¥)]?"  # 1,200 or $5, but no padded code
-    r"|[-+]?\d[\d.,]* [^\d\s]{1,5}"  # 63.5 kg
-    r"|([A-Za-z]{3,9},? )?"  # a weekday, before a date
+    r"|[-+]?\d[\d.,]* [a-z°µ][^\d\s]{0,4}"  # 63.5 kg, but no postcode such as 1234 AB
+    r"|((Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"  # before a date
     r"(\d{1,4}[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{1,4}|[A-Za-z]{3,9} \d\d?, \d{4})([ T].*)?"  # 03/04/2021
     r"|\d{4}-\d\d|\d\d?:\d\d(:\d\d)?( ?[AP]M)?"  # a month, or a time of day
 )

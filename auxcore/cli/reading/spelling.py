@@ -100,7 +100,7 @@ class Spelling:
     def _misfit(self, name: str, text: pa.Array, values: pa.Array, first_row: int) -> ValueError:
         kind = self._kinds[name]
         row = pc.index(pc.and_(text.is_valid(), values.is_null()), True).as_py()
-        has_no_plain_number = kind == "number" and values.null_count == len(values)
+        has_no_plain_number = kind == "number" and first_row == 0 and values.null_count == len(values)
         fix = "leave only numbers in the column" if has_no_plain_number else "correct or empty the cell"
         if all(value.null_count for value in _READINGS[kind](text[row : row + 1], _STYLES[kind]).values()):
             problem = "is not a plain, finite number" if kind == "number" else "is not a date such as 2024-01-31"
